@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CHECKED_LIB := build/checked/lib
+
+.PHONY: demo test lint build build-checked bench clean
+
+demo: build
+	mkdir -p out
+	$(BIN)/kvopt generate -o out/demo.jsonl
+	$(BIN)/kvopt run out/demo.jsonl --bytes-per-token 131072 --capacity 100GB
+
+test: lint build build-checked
+	$(BIN)/pytest -n auto
+	PYTHONPATH=$(abspath $(CHECKED_LIB)) $(BIN)/pytest -n auto -m "not slow"
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Importing kvopt fails when an extension is older than its source.
+build: .venv/installed
+	@$(BIN)/python -c "import kvopt" 2>/dev/null || $(BIN)/python setup.py -q build_ext --inplace
+
+build-checked: .venv/installed
+	rm -rf $(CHECKED_LIB)
+	KVOPT_BOUNDS_CHECKS=1 $(BIN)/python setup.py -q build --build-lib $(CHECKED_LIB)
+
+bench: build
+	$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf .venv build dist out src/*.egg-info src/kvopt/compiled_sources.txt
+	find src -name '*.so' -delete
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "setuptools>=77" "Cython>=3.1.3,<4"
+	$(BIN)/pip install -q --no-build-isolation -e .
+	touch $@
+
+# Reads the requirements itself, because installing the package again would compile it again.
+.venv/dev-installed: .venv/installed
+	$(BIN)/python -c "import tomllib; extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; print(*(r for e in extras.values() for r in e if not r.startswith('kvopt')), sep='\n')" > .venv/dev.txt
+	$(BIN)/pip install -q -r .venv/dev.txt
+	touch $@

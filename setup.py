@@ -1,0 +1,69 @@
+"""Compiles every module that has a .pxd beside it. Metadata is in pyproject.toml.
+
+KVOPT_BOUNDS_CHECKS=1 makes the slower build that checks every array index.
+"""
+
+import os
+import runpy
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = Path("src/kvopt")
+CHECKED = os.environ.get("KVOPT_BOUNDS_CHECKS") == "1"
+BUILD_FOLDER = "build/checked" if CHECKED else "build/release"
+# Holds the memoryview code once, which halves the time to compile each module.
+SHARED_MODULE = "kvopt._cython_shared"
+JOBS = os.cpu_count() or 1
+
+freshness = runpy.run_path(str(PACKAGE / "freshness.py"))
+
+
+class BuildAndRecordSources(build_ext):
+    def finalize_options(self):
+        super().finalize_options()
+        self.parallel = self.parallel or JOBS
+
+    def run(self):
+        super().run()
+        target = PACKAGE if self.inplace else Path(self.build_lib, "kvopt")
+        freshness["record_sources"](PACKAGE, target)
+
+
+def extension(name, sources):
+    flags = ["-O1" if CHECKED else "-O3", "-g0", "-fwrapv"]
+    return Extension(name, sources, extra_compile_args=flags)
+
+
+# The tools go by modification time, which a file restored from a backup would fool.
+for edited in freshness["edited_sources"](PACKAGE):
+    if edited.exists():
+        edited.touch()
+
+modules = [
+    extension(".".join(pxd.with_suffix("").parts[1:]), [str(pxd.with_suffix(".py"))])
+    for pxd in sorted(PACKAGE.rglob("*.pxd"))
+]
+
+setup(
+    cmdclass={"build_ext": BuildAndRecordSources},
+    options={"build": {"build_base": BUILD_FOLDER}},
+    ext_modules=cythonize(
+        [*modules, extension(SHARED_MODULE, [])],
+        build_dir=BUILD_FOLDER,
+        include_path=["src"],
+        shared_utility_qualified_name=SHARED_MODULE,
+        compiler_directives={
+            "language_level": 3,
+            "annotation_typing": False,
+            "infer_types": True,
+            "cdivision": True,
+            "wraparound": False,
+            "boundscheck": CHECKED,
+            "initializedcheck": CHECKED,
+            "nonecheck": CHECKED,
+        },
+    ),
+)

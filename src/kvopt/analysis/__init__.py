@@ -1,0 +1,1 @@
+"""Functions from a trace and settings to data."""

@@ -1,0 +1,46 @@
+"""The table of commands.
+
+A command is a module in this package with `add_arguments(parser)` and `run(args) -> Answer`.
+Its docstring is its help text. Only the command that runs is imported.
+"""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    module: str
+    summary: str | None = None  # None hides it from the list of commands
+
+
+COMMANDS = {
+    "report": Command("report", "write an HTML page: what hit rate, what size, which policy"),
+    "run": Command("run", "replay a trace and print the hit rate"),
+    "curve": Command("curve", "the exact LRU hit rate at every capacity, from one pass"),
+    "plan": Command("plan", "find the cheapest sizes for your storage tiers"),
+    "tune": Command("tune", "search for better settings at the same capacities"),
+    "tradeoff": Command("tradeoff", "replay at many capacities, for one policy or several"),
+    "kv-size": Command("kv_size", "KV-cache bytes per token of a model"),
+    "convert": Command("convert", "turn a log into a standard trace"),
+    "generate": Command("generate", "write a synthetic trace"),
+    "export-tree": Command("export_tree", "the prefix tree: JSON, statistics and hot paths"),
+    "analyze-lifecycle": Command("analyze_lifecycle", "how long blocks stay cached and in use"),
+    "multi-instance-replay": Command("multi_instance_replay", "replay with a cache per pod"),
+    "litehit facts": Command("litehit_facts", "store each request's hit curve"),
+    "litehit query": Command("litehit_query", "hit rates at any capacities from stored curves"),
+    "serve": Command("serve", "run the online service (gRPC and HTTP)"),
+    "feed": Command("feed", "send a trace to a running service"),
+    # The reference Optimizer's names.
+    "optimizer_run": Command("run"),
+    "optimizer_main": Command("optimizer_main"),
+    "trace_converter": Command("convert"),
+    "trace-converter": Command("convert"),
+    "export_tree": Command("export_tree"),
+    "analyze_lifecycle": Command("analyze_lifecycle"),
+    "multi_instance_replay": Command("multi_instance_replay"),
+    "lite_hit_main": Command("litehit_facts"),
+    "lite_hit_facts_query_main": Command("litehit_query"),
+    "online_optimizer_server_main": Command("serve"),
+}
+
+# The reference's C++ programs exit with 1 on bad usage, where everything else exits with 2.
+USAGE_EXITS_WITH_1 = {"optimizer_main", "lite_hit_main", "lite_hit_facts_query_main"}

@@ -1,0 +1,127 @@
+"""Reads a JSON settings file into a typed Struct, with errors that name the field and the fix."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kvopt.errors import InputError, suggestion, warn
+from kvopt.files import StrPath
+
+MAX_DOCUMENT_BYTES = 64 * 2**20
+
+_Settings = TypeVar("_Settings")
+
+_TYPE_WORDS = {
+    "int": "a whole number, without quotes or a decimal point",
+    "float": "a number",
+    "str": "a string",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
+
+
+def load_document(path: StrPath, schema: type[_Settings]) -> _Settings:
+    return convert_document(read_json(path), schema, str(path))
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB; is it a trace?")
+    return parse_json(content, str(path))
+
+
+def parse_json(content: str | bytes, source: str) -> Any:
+    if not content.strip():
+        raise InputError(f"{source} is empty; it should hold one JSON value")
+    try:
+        return json.loads(content, parse_constant=_refuse_constant, object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source} is not UTF-8 text; save it as UTF-8") from error
+    except RecursionError as error:
+        raise InputError(f"{source} is nested too deeply to be a settings file") from error
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def convert_document(document: Any, schema: type[_Settings], source: str) -> _Settings:
+    """Checks parsed JSON against `schema`. An unknown field is a warning.
+
+    A ValueError from a Struct's `__post_init__` comes out with that Struct's place in the file.
+    """
+    try:
+        settings = msgspec.convert(document, schema)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{source}: {describe(error)}{_misspelling(error, document)}") from error
+    except UnicodeEncodeError as error:
+        raise InputError(f"{source} holds a broken \\u escape; write the character itself") from error
+    _review_fields(document, settings, source, "")
+    return settings
+
+
+def describe(error: msgspec.ValidationError) -> str:
+    """msgspec's message in plain words, with the field first."""
+    problem, _, place = str(error).partition(" - at `$")
+    problem = problem.replace(" | null", "")
+    if match := re.fullmatch(r"Expected `(\w+)`, got `(\w+)`", problem):
+        problem = f"expected {_TYPE_WORDS.get(match[1], match[1])}, but found {match[2]}"
+    elif match := re.fullmatch(r"Expected `(\w+)` ([<>]=? .*)", problem):
+        problem = f"must be {match[2]}"
+    elif match := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        problem = f'the field "{match[1]}" is missing; add it'
+    return f"{place.strip('.`')}: {problem}" if place else problem
+
+
+def _misspelling(error: msgspec.ValidationError, document: Any) -> str:
+    """Points to a field that looks like the missing one."""
+    match = re.fullmatch(r"Object missing required field `(\w+)`(?: - at `\$(.*)`)?", str(error))
+    if not match or "..." in (match[2] or ""):
+        return ""
+    for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", match[2] or ""):
+        document = document[name or int(index)]
+    import difflib
+
+    spellings = {name.lower(): name for name in document}
+    near = difflib.get_close_matches(match[1], spellings, n=1, cutoff=0.85)
+    return f' ("{spellings[near[0]]}" is not its spelling)' if near else ""
+
+
+def _review_fields(document: Any, settings: object, source: str, place: str) -> None:
+    """Warns of unknown fields, and refuses null: in a Struct, None means "left out"."""
+    if isinstance(settings, list | tuple):
+        for index, (item, checked) in enumerate(zip(document, settings, strict=False)):
+            _review_fields(item, checked, source, f"{place}[{index}]")
+    elif isinstance(settings, msgspec.Struct):
+        known = dict(zip(settings.__struct_encode_fields__, settings.__struct_fields__, strict=True))
+        for name, value in document.items():
+            field = f"{place}.{name}".lstrip(".")
+            if name not in known:
+                warn(f'{source}: unknown field "{field}" is ignored{suggestion(name, known)}')
+            elif value is None:
+                raise InputError(f"{source}: {field}: null is not a value; leave the field out")
+            else:
+                _review_fields(value, getattr(settings, known[name]), source, field)
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number; write a finite one")
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if fields.setdefault(name, value) != value:
+            raise ValueError(f'the field "{name}" is given twice in one object; keep one')
+    return fields

@@ -1,0 +1,1 @@
+"""The simulated cache: tiers, expiry, the replay loop and its observers."""

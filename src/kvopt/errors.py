@@ -1,0 +1,37 @@
+"""How kvopt refuses input and how it warns."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, the line or field, and the fix."""
+
+
+class KvoptWarning(UserWarning):
+    """The result stands, but may not mean what the user thinks."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, KvoptWarning, stacklevel=2)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """`; did you mean "x"?` for the known word nearest to `word`, or nothing if none is near."""
+    import difflib
+
+    nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.5)
+    return f'; did you mean "{nearest[0]}"?' if nearest else ""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the imports of an optional extra, so that a missing one says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the extra `{extra}` ({error.name} is missing): "
+            f'run `pip install ".[{extra}]"` in the kvopt checkout'
+        ) from error

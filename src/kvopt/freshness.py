@@ -1,0 +1,37 @@
+"""Keeps an edited source file from running as a stale extension.
+
+The build records a checksum of each compiled source, and importing kvopt compares them.
+setup.py runs this file on its own, so it imports nothing of kvopt.
+"""
+
+import zlib
+from pathlib import Path
+
+_RECORD_NAME = "compiled_sources.txt"
+
+
+def record_sources(package: Path, built_package: Path) -> None:
+    (built_package / _RECORD_NAME).write_text("\n".join(sorted(_checksums(package))))
+
+
+def edited_sources(package: Path) -> list[Path]:
+    """The compiled sources that were added, changed or removed since the last build."""
+    record = package / _RECORD_NAME
+    recorded = set(record.read_text().splitlines()) if record.exists() else set()
+    return sorted({package / line.split()[0] for line in recorded ^ _checksums(package)})
+
+
+def require_fresh_extensions() -> None:
+    if edited := edited_sources(Path(__file__).parent):
+        raise ImportError(
+            f"{edited[0]} is not compiled in its present form; "
+            "run `make build` in the checkout, or install kvopt again"
+        )
+
+
+def _checksums(package: Path) -> set[str]:
+    return {
+        f"{source.relative_to(package).as_posix()} {zlib.crc32(source.read_bytes())}"
+        for declarations in package.rglob("*.pxd")
+        for source in (declarations, declarations.with_suffix(".py"))
+    }

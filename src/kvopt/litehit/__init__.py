@@ -1,0 +1,1 @@
+"""Hit curves: every LRU capacity from one pass over a trace."""

@@ -1,0 +1,1 @@
+"""Eviction policies: one module each, and one table of names."""

@@ -1,0 +1,1 @@
+"""Data drawn as text, CSV, charts and HTML."""

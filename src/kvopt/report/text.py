@@ -1,0 +1,29 @@
+"""Plain-text tables for the terminal."""
+
+from collections.abc import Iterable, Sequence
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
+    """The first `text_columns` are set left and the rest right. Integers get separators."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if column < text_columns else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def percent(rate: float) -> str:
+    return f"{rate:.2%}"
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters escaped, so that it cannot drive the terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _cell(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))

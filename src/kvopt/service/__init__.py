@@ -1,0 +1,1 @@
+"""The online service: gRPC, HTTP, registry, metrics and the KVCM subscriber."""

@@ -1,0 +1,1 @@
+"""Traces: reading them, and holding them as columns."""

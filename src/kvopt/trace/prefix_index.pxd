@@ -1,0 +1,36 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+
+
+@cython.final
+cdef class PrefixIndex:
+    cdef readonly Py_ssize_t block_count
+    cdef int64_t[::1] _keys
+    cdef uint8_t[::1] _follows_parent  # 1 where a block's parent is the id before it
+    cdef int32_t[::1] _branch_parents  # open addressing, by (parent, key)
+    cdef int32_t[::1] _branch_children  # id + 1, so that 0 is an empty slot
+    cdef Py_ssize_t _branch_count
+
+    @cython.locals(position=Py_ssize_t, count=Py_ssize_t, parent=Py_ssize_t, first=Py_ssize_t,
+                   length=Py_ssize_t)
+    cpdef list insert(self, const int64_t[::1] keys, Py_ssize_t namespace=*)
+
+    @cython.locals(length=Py_ssize_t, most=Py_ssize_t)
+    cdef Py_ssize_t _match(self, Py_ssize_t first, const int64_t[::1] keys, Py_ssize_t position)
+
+    @cython.locals(first=Py_ssize_t, length=Py_ssize_t, offset=Py_ssize_t,
+                   own_keys="int64_t[::1]", follows="uint8_t[::1]")
+    cdef Py_ssize_t _append(self, Py_ssize_t parent, const int64_t[::1] keys,
+                            Py_ssize_t position) except -1
+
+    @cython.locals(mask=uint64_t, slot=uint64_t, child=Py_ssize_t)
+    cdef Py_ssize_t _slot(self, Py_ssize_t parent, int64_t key)
+
+    @cython.locals(slot=Py_ssize_t)
+    cdef _add_branch(self, Py_ssize_t parent, Py_ssize_t child)
+
+    @cython.locals(parents="int32_t[::1]", children="int32_t[::1]", slot=Py_ssize_t)
+    cdef _double_branch_table(self)
+
+
+cdef uint64_t _MULTIPLIER

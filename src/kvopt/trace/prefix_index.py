@@ -1,0 +1,119 @@
+"""Gives each distinct prefix of keys a dense integer id: its block id.
+
+A new block takes the next id, so a block's child is nearly always id + 1. That is tested first,
+and only branch points go in a hash table. A request comes out as a few runs of consecutive ids.
+"""
+
+import numpy as np
+
+from kvopt.arrays import Int64s, grown
+from kvopt.errors import InputError
+
+# Ids are 32-bit; the margin leaves room for the sentinel nodes of linked lists.
+MAX_BLOCKS = 2**31 - 2**21
+
+_MULTIPLIER = 0x9E3779B97F4A7C15
+
+
+class PrefixIndex:
+    def __init__(self) -> None:
+        self.block_count = 0
+        self._keys = np.zeros(16, np.int64)
+        self._follows_parent = np.zeros(16, np.uint8)
+        self._branch_parents = np.zeros(16, np.int32)
+        self._branch_children = np.zeros(16, np.int32)
+        self._branch_count = 0
+
+    def block_keys(self) -> Int64s:
+        """The last key of each block's prefix, by block id."""
+        return np.asarray(self._keys)[: self.block_count]
+
+    def insert(self, keys: Int64s, namespace: int = 0) -> list[int]:
+        """The ids of a request's blocks, as runs: `[first id, length, first id, length, ...]`.
+
+        Blocks of different namespaces (0 and up) never match.
+        """
+        runs = []
+        count = len(keys)
+        parent = -1 - namespace
+        position = 0
+        while position < count:
+            first = self._branch_children[self._slot(parent, keys[position])] - 1
+            if first < 0:
+                first = self._append(parent, keys, position)
+                length = count - position
+            else:
+                length = self._match(first, keys, position)
+            if position > 0 and first == parent + 1:
+                runs[len(runs) - 1] += length
+            else:
+                runs += [first, length]
+            position += length
+            parent = first + length - 1
+        return runs
+
+    def _match(self, first: int, keys: Int64s, position: int) -> int:
+        """How far the request follows consecutive ids from `first`, which is known to match."""
+        most = min(len(keys) - position, self.block_count - first)
+        length = 1
+        while (
+            length < most
+            and self._keys[first + length] == keys[position + length]
+            and self._follows_parent[first + length]
+        ):
+            length += 1
+        return length
+
+    def _append(self, parent: int, keys: Int64s, position: int) -> int:
+        """Makes new blocks of the keys from `position` on, and returns the first one's id."""
+        first = self.block_count
+        length = len(keys) - position
+        if first + length > MAX_BLOCKS:
+            raise InputError(
+                f"an instance has more than {MAX_BLOCKS:,} distinct blocks; "
+                "use a shorter trace or larger blocks"
+            )
+        if first + length > len(self._keys):
+            self._keys = grown(self._keys, first + length)
+            self._follows_parent = grown(self._follows_parent, first + length)
+        own_keys = self._keys
+        follows = self._follows_parent
+        for offset in range(length):
+            own_keys[first + offset] = keys[position + offset]
+        for offset in range(1, length):
+            follows[first + offset] = 1
+        self.block_count += length
+        if position > 0 and parent == first - 1:
+            follows[first] = 1
+        else:
+            self._add_branch(parent, first)
+        return first
+
+    def _slot(self, parent: int, key: int) -> int:
+        """Where the branch from `parent` by `key` is in the table, or where it would go."""
+        mask = len(self._branch_children) - 1
+        slot = (parent * _MULTIPLIER + key) * _MULTIPLIER
+        slot = ((slot ^ (slot >> 32)) * _MULTIPLIER >> 32) & mask
+        while True:
+            child = self._branch_children[slot] - 1
+            if child < 0 or (self._branch_parents[slot] == parent and self._keys[child] == key):
+                return slot
+            slot = (slot + 1) & mask
+
+    def _add_branch(self, parent: int, child: int) -> None:
+        slot = self._slot(parent, self._keys[child])
+        self._branch_parents[slot] = parent
+        self._branch_children[slot] = child + 1
+        self._branch_count += 1
+        if 3 * self._branch_count > 2 * len(self._branch_children):
+            self._double_branch_table()
+
+    def _double_branch_table(self) -> None:
+        parents = self._branch_parents
+        children = self._branch_children
+        self._branch_parents = np.zeros(2 * len(parents), np.int32)
+        self._branch_children = np.zeros(2 * len(children), np.int32)
+        self._branch_count = 0
+        for slot in range(len(children)):
+            if children[slot]:
+                self._add_branch(parents[slot], children[slot] - 1)
