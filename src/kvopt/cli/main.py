@@ -80,7 +80,7 @@ def _run(name: str, argv: Sequence[str]) -> int:
         progress.display.set(progress_bar if sys.stderr.isatty() else None)
         with warnings.catch_warnings():
             warnings.simplefilter("always", KvoptWarning)
-            warnings.showwarning = lambda message, *_: _note(str(message), notes)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: _note(str(message), notes)
             answer = command.run(args)
     except SystemExit as stop:
         return 1 if stop.code == 2 and name in USAGE_EXITS_WITH_1 else int(stop.code or 0)

@@ -66,7 +66,9 @@ def convert_document(document: Any, schema: type[_Settings], source: str) -> _Se
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: {describe(error)}{_misspelling(error, document)}") from error
     except UnicodeEncodeError as error:
-        raise InputError(f"{source} holds a broken \\u escape; write the character itself") from error
+        raise InputError(
+            f"{source} holds a broken \\u escape; write the character itself"
+        ) from error
     _review_fields(document, settings, source, "")
     return settings
 
@@ -104,7 +106,9 @@ def _review_fields(document: Any, settings: object, source: str, place: str) -> 
         for index, (item, checked) in enumerate(zip(document, settings, strict=False)):
             _review_fields(item, checked, source, f"{place}[{index}]")
     elif isinstance(settings, msgspec.Struct):
-        known = dict(zip(settings.__struct_encode_fields__, settings.__struct_fields__, strict=True))
+        known = dict(
+            zip(settings.__struct_encode_fields__, settings.__struct_fields__, strict=True)
+        )
         for name, value in document.items():
             field = f"{place}.{name}".lstrip(".")
             if name not in known:

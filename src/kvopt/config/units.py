@@ -52,7 +52,9 @@ def parse_size(text: str) -> Size:
         return Size(size_blocks=_bounded(number, text))
     if unit in _BYTE_UNITS:
         return Size(size_bytes=_bounded(number * _BYTE_UNITS[unit], text))
-    raise InputError(f"{text!r} is not a size; write it like 400GB, 1.5TB, 10000blocks or unlimited")
+    raise InputError(
+        f"{text!r} is not a size; write it like 400GB, 1.5TB, 10000blocks or unlimited"
+    )
 
 
 def parse_duration_ns(text: str) -> int:

@@ -19,7 +19,7 @@ cdef class PrefixIndex:
     cdef Py_ssize_t _match(self, Py_ssize_t first, const int64_t[::1] keys, Py_ssize_t position)
 
     @cython.locals(first=Py_ssize_t, length=Py_ssize_t, offset=Py_ssize_t,
-                   own_keys="int64_t[::1]", follows="uint8_t[::1]")
+                   own_keys=int64_t[::1], follows=uint8_t[::1])
     cdef Py_ssize_t _append(self, Py_ssize_t parent, const int64_t[::1] keys,
                             Py_ssize_t position) except -1
 
@@ -29,7 +29,7 @@ cdef class PrefixIndex:
     @cython.locals(slot=Py_ssize_t)
     cdef _add_branch(self, Py_ssize_t parent, Py_ssize_t child)
 
-    @cython.locals(parents="int32_t[::1]", children="int32_t[::1]", slot=Py_ssize_t)
+    @cython.locals(parents=int32_t[::1], children=int32_t[::1], slot=Py_ssize_t)
     cdef _double_branch_table(self)
 
 

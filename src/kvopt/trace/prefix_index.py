@@ -33,7 +33,7 @@ class PrefixIndex:
 
         Blocks of different namespaces (0 and up) never match.
         """
-        runs = []
+        runs: list[int] = []
         count = len(keys)
         parent = -1 - namespace
         position = 0

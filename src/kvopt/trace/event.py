@@ -1,0 +1,50 @@
+"""What a format's reader yields: one event at a time."""
+
+import enum
+from typing import Annotated
+
+import msgspec
+
+from kvopt.arrays import Int64s
+from kvopt.config.units import INT64_MAX
+
+DEFAULT_INSTANCE_ID = "instance"
+PREFIX_QUERY = "prefix_match"
+
+# Far above any prompt, and low enough that sums over a trace fit 64 bits.
+MAX_INPUT_TOKENS = 2**32
+
+Int64 = Annotated[int, msgspec.Meta(ge=-INT64_MAX - 1, le=INT64_MAX)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=INT64_MAX)]
+TokenCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_INPUT_TOKENS)]
+
+
+class Kind(enum.IntEnum):
+    """Bit flags: a request is a read and then a write."""
+
+    GET = 1
+    WRITE = 2
+    REQUEST = 3
+
+
+class Query(msgspec.Struct):
+    """The rarely used fields of a read."""
+
+    query_type: str = PREFIX_QUERY
+    block_mask: list[bool] | int = []
+    sw_size: int = 0
+    location_spec_names: list[str] = []
+
+
+class Event(msgspec.Struct, gc=False):
+    kind: Kind
+    instance_id: str
+    timestamp_ns: int
+    keys: Int64s  # may end in the key of a partial block, if the format has one row per request
+    input_tokens: int  # 0 for a write
+    line: int
+    file_index: int = 0
+    trace_id: str = ""
+    ttl_us: int = 0
+    query: Query | None = None
+    block_size: int | None = None  # if the row states it

@@ -1,0 +1,108 @@
+"""A trace in memory: columns of events, and a dense integer id for each distinct prefix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kvopt.arrays import Bools, Bytes, Int32s, Int64s
+from kvopt.trace.event import PREFIX_QUERY, Kind, Query
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a trace came from, and how it was understood."""
+
+    files: tuple[str, ...]
+    format: str
+    time_unit: str
+    # Such rows may list a partial last block, and are written before the next row is read.
+    one_row_per_request: bool
+
+    @property
+    def name(self) -> str:
+        return self.files[0] if len(self.files) == 1 else f"{self.files[0]} and the other files"
+
+
+@dataclass(frozen=True, eq=False)
+class TraceInstance:
+    """One instance's blocks. Each instance numbers its own from 0."""
+
+    instance_id: str
+    block_keys: Int64s  # the last key of each block's prefix, by block id
+    block_size: int | None  # tokens; None if neither the file nor the user has settled it
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """Read once and never changed; any number of replays share it. Events are in file order."""
+
+    source: Source
+    instances: tuple[TraceInstance, ...]
+    # One entry per event.
+    kind: Bytes
+    instance: Int32s  # index into `instances`
+    timestamp_ns: Int64s
+    input_tokens: Int64s
+    key_count: Int64s
+    ttl_us: Int64s
+    line: Int64s
+    file_index: Int32s
+    trace_ids: Sequence[str]
+    queries: Mapping[int, Query]  # only of the events that have one
+    # Event e has the block ids of runs[run_offsets[e] : run_offsets[e + 1]], head first.
+    run_offsets: Int64s
+    runs: Int32s  # rows of (first id, length)
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __repr__(self) -> str:
+        return f"<Trace of {len(self):,} {self.source.format} events from {self.source.name}>"
+
+    @property
+    def instance_ids(self) -> list[str]:
+        return [instance.instance_id for instance in self.instances]
+
+    def time_order(self) -> Int64s:
+        """Event numbers by time; equal times keep file order."""
+        return np.argsort(self.timestamp_ns, kind="stable")
+
+    def events_by_instance(self) -> list[Int64s]:
+        """Each instance's event numbers, in file order."""
+        sizes = np.bincount(self.instance, minlength=len(self.instances))
+        return np.split(np.argsort(self.instance, kind="stable"), np.cumsum(sizes)[:-1])
+
+    def is_read(self) -> Bools:
+        return self.kind != Kind.WRITE
+
+    def is_other_query(self) -> Bools:
+        """Reads that are not prefix matches, which a replay skips."""
+        other = np.zeros(len(self), np.bool_)
+        other[[e for e, query in self.queries.items() if query.query_type != PREFIX_QUERY]] = True
+        return other
+
+    def full_block_counts(self) -> Int64s:
+        """How many of each event's leading keys stand for full blocks."""
+        if not self.source.one_row_per_request:
+            return self.key_count
+        block_sizes = np.array([instance.block_size for instance in self.instances], np.int64)
+        return np.minimum(self.key_count, self.input_tokens // block_sizes[self.instance])
+
+    def block_ids(self, event: int) -> Int64s:
+        """The ids of all of one event's keys, a partial last block's included."""
+        first, length = self.runs[self.run_offsets[event] : self.run_offsets[event + 1]].T
+        starts = np.cumsum(length) - length
+        ids: Int64s = np.repeat(first - starts, length) + np.arange(self.key_count[event])
+        return ids
+
+    def keys(self, event: int) -> Int64s:
+        return self.instances[self.instance[event]].block_keys[self.block_ids(event)]
+
+    def trace_id(self, event: int) -> str:
+        instance_id = self.instances[self.instance[event]].instance_id
+        return self.trace_ids[event] or f"trace_{instance_id}_{self.timestamp_ns[event]}"
+
+    def place(self, event: int) -> str:
+        """The event's file and line, for messages."""
+        return f"{self.source.files[self.file_index[event]]}, line {self.line[event]}"
