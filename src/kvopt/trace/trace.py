@@ -74,7 +74,7 @@ class Trace:
         return np.split(np.argsort(self.instance, kind="stable"), np.cumsum(sizes)[:-1])
 
     def is_read(self) -> Bools:
-        return self.kind != Kind.WRITE
+        return (self.kind & Kind.GET).astype(np.bool_)
 
     def is_other_query(self) -> Bools:
         """Reads that are not prefix matches, which a replay skips."""
@@ -87,7 +87,8 @@ class Trace:
         if not self.source.one_row_per_request:
             return self.key_count
         block_sizes = np.array([instance.block_size for instance in self.instances], np.int64)
-        return np.minimum(self.key_count, self.input_tokens // block_sizes[self.instance])
+        counts: Int64s = np.minimum(self.key_count, self.input_tokens // block_sizes[self.instance])
+        return counts
 
     def block_ids(self, event: int) -> Int64s:
         """The ids of all of one event's keys, a partial last block's included."""
@@ -97,7 +98,7 @@ class Trace:
         return ids
 
     def keys(self, event: int) -> Int64s:
-        return self.instances[self.instance[event]].block_keys[self.block_ids(event)]
+        return self.instances[int(self.instance[event])].block_keys[self.block_ids(event)]
 
     def trace_id(self, event: int) -> str:
         instance_id = self.instances[self.instance[event]].instance_id
