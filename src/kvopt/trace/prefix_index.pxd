@@ -13,7 +13,7 @@ cdef class PrefixIndex:
 
     @cython.locals(position=Py_ssize_t, count=Py_ssize_t, parent=Py_ssize_t, first=Py_ssize_t,
                    length=Py_ssize_t)
-    cpdef list insert(self, const int64_t[::1] keys, Py_ssize_t namespace=*)
+    cpdef list insert(self, const int64_t[::1] keys)
 
     @cython.locals(length=Py_ssize_t, most=Py_ssize_t)
     cdef Py_ssize_t _match(self, Py_ssize_t first, const int64_t[::1] keys, Py_ssize_t position)

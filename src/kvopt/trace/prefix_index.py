@@ -28,14 +28,11 @@ class PrefixIndex:
         """The last key of each block's prefix, by block id."""
         return np.asarray(self._keys)[: self.block_count]
 
-    def insert(self, keys: Int64s, namespace: int = 0) -> list[int]:
-        """The ids of a request's blocks, as runs: `[first id, length, first id, length, ...]`.
-
-        Blocks of different namespaces (0 and up) never match.
-        """
+    def insert(self, keys: Int64s) -> list[int]:
+        """The ids of a request's blocks, as runs: `[first id, length, first id, length, ...]`."""
         runs: list[int] = []
         count = len(keys)
-        parent = -1 - namespace
+        parent = -1
         position = 0
         while position < count:
             first = self._branch_children[self._slot(parent, keys[position])] - 1

@@ -1,11 +1,12 @@
 """A trace in memory: columns of events, and a dense integer id for each distinct prefix."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kvopt.arrays import Bools, Bytes, Int32s, Int64s
+from kvopt.config.trace_options import TraceOptions
 from kvopt.trace.event import PREFIX_QUERY, Kind, Query
 
 
@@ -18,6 +19,7 @@ class Source:
     time_unit: str
     # Such rows may list a partial last block, and are written before the next row is read.
     one_row_per_request: bool
+    options: TraceOptions = field(default_factory=TraceOptions)
 
     @property
     def name(self) -> str:
@@ -84,10 +86,14 @@ class Trace:
 
     def full_block_counts(self) -> Int64s:
         """How many of each event's leading keys stand for full blocks."""
+        return self.block_counts(partial_blocks=False)
+
+    def block_counts(self, *, partial_blocks: bool) -> Int64s:
         if not self.source.one_row_per_request:
             return self.key_count
-        block_sizes = np.array([instance.block_size for instance in self.instances], np.int64)
-        counts: Int64s = np.minimum(self.key_count, self.input_tokens // block_sizes[self.instance])
+        sizes = np.array([i.block_size for i in self.instances], np.int64)[self.instance]
+        tokens = self.input_tokens + sizes - 1 if partial_blocks else self.input_tokens
+        counts: Int64s = np.minimum(self.key_count, tokens // sizes)
         return counts
 
     def block_ids(self, event: int) -> Int64s:

@@ -1,0 +1,73 @@
+"""The reference Optimizer's trace: JSON lines of `get`, `write` and `request` events."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import msgspec
+
+from kvopt.config.trace_options import TraceOptions
+from kvopt.trace.bad_lines import BadLines
+from kvopt.trace.event import PREFIX_QUERY, Count, Event, Int64, Kind, Query, TokenCount
+from kvopt.trace.formats.base import TraceFormat
+from kvopt.trace.ids import Ids
+from kvopt.trace.input_file import InputFile
+from kvopt.trace.json_lines import read_rows
+
+
+class _Row(msgspec.Struct, tag_field="type", kw_only=True):
+    instance_id: Annotated[str, msgspec.Meta(min_length=1)]
+    timestamp_ns: Count
+    keys: Ids
+    trace_id: str = ""
+
+
+class _Write(_Row, tag="write", kw_only=True):
+    ttl_us: Int64 = 0
+
+
+class _Get(_Row, tag="get", kw_only=True):
+    input_len: TokenCount
+    query_type: str = PREFIX_QUERY
+    block_mask: list[bool] | Count = []
+    sw_size: Int64 = 0
+    location_spec_names: list[str] = []
+
+    def query(self) -> Query | None:
+        query = Query(self.query_type, self.block_mask, self.sw_size, self.location_spec_names)
+        return None if query == _PLAIN_QUERY else query
+
+
+class _Request(_Get, tag="request", kw_only=True):
+    ttl_us: Int64 = 0
+
+
+_ANY_ROW: Any = _Get | _Write | _Request
+_KINDS: dict[type, Kind] = {_Get: Kind.GET, _Write: Kind.WRITE, _Request: Kind.REQUEST}
+_PLAIN_QUERY = Query()
+
+
+def _events(files: Sequence[InputFile], _: TraceOptions, bad_lines: BadLines) -> Iterator[Event]:
+    for file in files:
+        for line, row in read_rows(file, _ANY_ROW, "keys", bad_lines):
+            kind = _KINDS[type(row)]
+            yield Event(
+                kind,
+                row.instance_id,
+                row.timestamp_ns,
+                row.keys.keys,
+                0 if type(row) is _Write else row.input_len,
+                line,
+                file.index,
+                row.trace_id,
+                ttl_us=0 if type(row) is _Get else row.ttl_us,
+                query=None if type(row) is _Write else row.query(),
+            )
+
+
+FORMAT = TraceFormat(
+    time_unit="ns",
+    recognises=lambda fields: "timestamp_ns" in fields and "keys" in fields,
+    events=_events,
+    one_row_per_request=False,
+    strict=True,
+)

@@ -1,0 +1,78 @@
+"""One input of a trace: plain or compressed, a file or standard input, read in whole lines."""
+
+import codecs
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+from xopen import xopen
+
+from kvopt.errors import InputError
+from kvopt.progress import Advance
+
+STDIN = "-"
+MAX_LINE_BYTES = 512 * 2**20
+
+_CHUNK_BYTES = 2**20
+
+
+class InputFile:
+    def __init__(self, path: str, index: int, advance: Advance) -> None:
+        self.name = "standard input" if path == STDIN else path
+        self.index = index
+        self._path = path
+        self._advance = advance
+        self._chunks = self._read_chunks()
+
+    def chunks(self) -> Iterator[bytes]:
+        """The content, once, in pieces that each end with a line end."""
+        return self._chunks
+
+    def head(self) -> bytes:
+        """The first piece that is not blank. `chunks` will still yield it."""
+        seen = []
+        for chunk in self._chunks:
+            seen.append(chunk)
+            if not chunk.isspace():
+                break
+        self._chunks = itertools.chain(seen, self._chunks)
+        return seen[-1] if seen else b""
+
+    def _read_chunks(self) -> Iterator[bytes]:
+        with ExitStack() as stack:
+            try:
+                raw = (
+                    sys.stdin.buffer
+                    if self._path == STDIN
+                    else stack.enter_context(Path(self._path).open("rb"))
+                )
+                yield from self._split(raw, stack.enter_context(xopen(raw, "rb", threads=0)))
+            except (InputError, MemoryError):
+                raise
+            except Exception as error:  # each decompressor has an error class of its own
+                reason = getattr(error, "strerror", None)
+                raise InputError(
+                    f"cannot read {self.name}: {reason}; check the path"
+                    if reason
+                    else f"{self.name} is cut short or damaged ({error}); get a whole copy"
+                ) from error
+
+    def _split(self, raw: BinaryIO, stream: BinaryIO) -> Iterator[bytes]:
+        bytes_done = 0
+        chunk = stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+        while chunk:
+            tail = stream.readline(MAX_LINE_BYTES)
+            if len(tail) == MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self.name} has a line of over {MAX_LINE_BYTES >> 20} MB; "
+                    "a trace has one JSON object on each line"
+                )
+            chunk += tail if tail.endswith(b"\n") else tail + b"\n"
+            amount = raw.tell() - bytes_done if raw.seekable() else len(chunk)
+            self._advance(amount)
+            bytes_done += amount
+            yield chunk
+            chunk = stream.read(_CHUNK_BYTES)

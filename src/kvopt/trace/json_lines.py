@@ -1,0 +1,74 @@
+"""Reads the lines of a file as typed rows."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from kvopt.arrays import Int64s
+from kvopt.config.documents import describe
+from kvopt.trace.bad_lines import BadLines
+from kvopt.trace.ids import Ids
+from kvopt.trace.input_file import InputFile
+from kvopt.trace.int_arrays import MARKER_KEY, lift_int_arrays
+
+_Row = TypeVar("_Row")
+_Lifted = tuple[bytes, Int64s, list[int]]
+
+_CHUNKS_AHEAD = 4
+
+
+def read_rows(
+    file: InputFile, schema: type[_Row], ids_field: str, bad_lines: BadLines
+) -> Iterator[tuple[int, _Row]]:
+    """Yields (line number, row). Wherever `schema` has `ids_field`, its type must be `Ids`."""
+    values: Int64s = np.empty(0, np.int64)
+    bounds = [0]
+
+    def to_ids(ids_type: type[Ids], value: Any) -> Ids:
+        array = value.get(MARKER_KEY) if type(value) is dict else None
+        if type(array) is int and 0 <= array < len(bounds) - 1:
+            return ids_type(values[bounds[array] : bounds[array + 1]])
+        return ids_type.from_json(value)
+
+    decode = msgspec.json.Decoder(schema, dec_hook=to_ids).decode
+    number = 0
+    for text, values, bounds in _lifted_chunks(file, ids_field):  # noqa: B007 (to_ids reads them)
+        for line in text.split(b"\n")[:-1]:
+            number += 1
+            if not line or line.isspace():
+                continue
+            bad_lines.lines_seen += 1
+            try:
+                row = decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                bad_lines.add(file, number, explain(error))
+            else:
+                yield number, row
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, msgspec.ValidationError):
+        return describe(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text; save the file as UTF-8"
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    # The byte offset in the message counts in the text with its arrays lifted out.
+    cause = str(error).removeprefix("JSON is malformed: ").partition(" (byte")[0].lower()
+    return f"not valid JSON ({cause}); each line must be one whole JSON object"
+
+
+def _lifted_chunks(file: InputFile, ids_field: str) -> Iterator[_Lifted]:
+    """Lifts on a second core while the caller works through the chunks before."""
+    with ThreadPoolExecutor(max_workers=1) as lifter:
+        ahead: deque[Future[_Lifted]] = deque()
+        for chunk in file.chunks():
+            ahead.append(lifter.submit(lift_int_arrays, chunk, ids_field.encode()))
+            if len(ahead) > _CHUNKS_AHEAD:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -1,0 +1,64 @@
+"""The order in which a trace's reads and writes are carried out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kvopt.arrays import Bools, Int32s, Int64s
+from kvopt.config.replay import Config
+from kvopt.config.units import INT64_MAX
+from kvopt.errors import InputError
+from kvopt.trace.event import Kind
+from kvopt.trace.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """One entry per step: a read or a write. A request makes one of each."""
+
+    trace: Trace
+    event: Int64s
+    instance: Int32s  # index into the config's `instances`
+    is_write: Bools
+    time_ns: Int64s
+    block_count: Int64s  # how many of the event's leading blocks take part
+
+    def __len__(self) -> int:
+        return len(self.event)
+
+
+def write_delay_ns(trace: Trace, config: Config) -> int:
+    """0 means that a request is written right after its read, before any other event."""
+    delay_ns = config.trace_replay.write_delay_ns
+    if delay_ns is None:
+        return 0 if trace.source.one_row_per_request else 1
+    return delay_ns
+
+
+def make_schedule(trace: Trace, config: Config) -> Schedule:
+    """Events of other instances and other query types are left out. The trace must be fitted."""
+    numbers = {instance.instance_id: index for index, instance in enumerate(config.instances)}
+    instance = np.array([numbers.get(i, -1) for i in trace.instance_ids], np.int32)[trace.instance]
+    events = trace.time_order()
+    events = events[((instance >= 0) & ~trace.is_other_query())[events]]
+    times_ns = trace.timestamp_ns[events]
+    requests = np.flatnonzero(trace.kind[events] == Kind.REQUEST)
+    delay_ns = write_delay_ns(trace, config)
+    if len(requests) and int(times_ns[requests[-1]]) + delay_ns > INT64_MAX:
+        raise InputError(
+            f"{trace.place(events[requests[-1]])}: its write would be due after 2^63-1 ns; "
+            "lower the timestamp or the write delay"
+        )
+    due_ns = times_ns[requests] + delay_ns
+    # A write that is due runs ahead of the events of the same instant.
+    ahead_of = np.searchsorted(times_ns, due_ns) if delay_ns else requests + 1
+    event = np.insert(events, ahead_of, events[requests])
+    partial = config.trace_replay.partial_blocks
+    return Schedule(
+        trace=trace,
+        event=event,
+        instance=instance[event],
+        is_write=np.insert(trace.kind[events] == Kind.WRITE, ahead_of, True),
+        time_ns=np.insert(times_ns, ahead_of, due_ns),
+        block_count=trace.block_counts(partial_blocks=partial)[event],
+    )
