@@ -1,0 +1,53 @@
+cimport cython
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
+
+from kvopt.policies.base cimport TierPolicy
+from kvopt.policies.blocks cimport BlockList, Request
+
+
+@cython.final
+cdef class Usage:
+    cdef readonly int64_t copies, size_bytes, peak_copies, peak_bytes
+
+    cdef void note_peak(self) noexcept
+
+
+@cython.final
+cdef class Tier:
+    cdef readonly Usage usage
+    cdef readonly int64_t block_bytes
+    cdef TierPolicy policy
+    cdef Usage pool
+    cdef tuple _usages
+    cdef int8_t index, _touched_from, _promoted_from, stored_from
+    cdef int32_t _spill_threshold
+    cdef uint8_t[:] present  # by block
+    cdef int32_t[::1] _hits  # by block; kept only above a selective edge
+    cdef int64_t added_count
+    cdef BlockList victims, _batch
+
+    cdef reserve(self, uint8_t[:] present, block_keys)
+
+    @cython.locals(position=Py_ssize_t, step=Py_ssize_t, _=Py_ssize_t, block=int32_t, top=int8_t,
+                   index=int8_t, is_new=bint, adding=bint, size=Py_ssize_t, ids=int32_t[::1],
+                   batch=int32_t[::1], present=uint8_t[:], is_write=bint)
+    cdef visit(self, Request request, Py_ssize_t count, const int8_t[::1] top_tiers,
+               const uint8_t[::1] spills, bint tail_first, bint touching)
+
+    @cython.locals(position=Py_ssize_t, block=int32_t)
+    cdef count_hits(self, Request request, const int8_t[::1] top_tiers, uint8_t[::1] spills)
+
+    @cython.locals(position=Py_ssize_t, block=int32_t)
+    cdef add_missing(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t, block=int32_t)
+    cdef drop(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t, start=Py_ssize_t, ids=int32_t[::1], present=uint8_t[:])
+    cdef int64_t evict(self, Py_ssize_t count) except -1
+
+    @cython.locals(position=Py_ssize_t)
+    cdef _flush(self, Py_ssize_t size, bint adding)
+
+    @cython.locals(usage=Usage)
+    cdef _count(self, int64_t copies)

@@ -1,0 +1,170 @@
+"""One instance's copies in one tier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kvopt.arrays import Bytes, Int64s, grown
+from kvopt.config.tiers import Edge
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.blocks import BlockList, Request
+
+
+class Usage:
+    """The copies in some part of the cache. Peaks are taken between steps, after eviction."""
+
+    def __init__(self) -> None:
+        self.copies = self.size_bytes = self.peak_copies = self.peak_bytes = 0
+
+    def note_peak(self) -> None:
+        self.peak_copies = max(self.peak_copies, self.copies)
+        self.peak_bytes = max(self.peak_bytes, self.size_bytes)
+
+
+class Tier:
+    def __init__(
+        self,
+        index: int,
+        edges: Sequence[Edge],
+        policy: TierPolicy,
+        block_bytes: int,
+        pool: Usage,
+        counted_in: Sequence[Usage],
+    ) -> None:
+        """`pool` is this tier across the group; `counted_in` are further totals to keep up."""
+        self.index = index
+        self.policy = policy
+        self.block_bytes = block_bytes
+        self.usage = Usage()
+        self.pool = pool
+        self._usages = (self.usage, pool, *counted_in)
+        above, below = edges[:index][::-1], edges[index:]
+        # The farthest tiers from which a touch, a store and a promotion still get here.
+        self._touched_from = index - _leading([e.access_propagation_enabled for e in above])
+        self.stored_from = index - _leading([e.write_mode == "write_through" for e in above])
+        self._promoted_from = index + _leading([e.promote_enabled for e in below])
+        selective = bool(below) and below[0].write_mode == "write_through_selective"
+        self._spill_threshold = below[0].selective_write_threshold if selective else 0
+        self._hits = np.zeros(0, np.int32)
+        self.added_count = 0  # copies ever made
+        self.victims = BlockList()  # of the enforcement that is under way
+        self._batch = BlockList()
+
+    def reserve(self, present: Bytes, block_keys: Int64s) -> None:
+        self.present = present
+        self.policy.reserve(block_keys)
+        if self._spill_threshold:
+            self._hits = grown(self._hits, len(block_keys))
+
+    def visit(
+        self,
+        request: Request,
+        count: int,
+        top_tiers: NDArray[np.int8],
+        spills: Bytes,
+        tail_first: bool,
+        touching: bool,
+    ) -> None:
+        """Touches and adds the request's first `count` blocks, as far as the edges say.
+
+        By position, `top_tiers` has the topmost tier that held the block (-1 for none), and
+        `spills` whether this hit copies it over a selective edge.
+        """
+        self._batch.size = 0
+        self._batch.reserve(count)
+        ids, batch, present = request.blocks.ids, self._batch.ids, self.present
+        index, is_write = self.index, request.is_write
+        position = count if tail_first else -1
+        step = -1 if tail_first else 1
+        adding = is_write
+        size = 0
+        for _ in range(count):
+            position += step
+            block, top = ids[position], top_tiers[position]
+            is_new = not present[block]
+            if not is_new:
+                if not touching or top < self._touched_from:
+                    continue
+            elif top < 0:
+                if self.stored_from != 0:
+                    continue
+            elif is_write:
+                continue
+            elif top > index:
+                if top > self._promoted_from:
+                    continue
+            elif not spills[position] or top + 1 < self.stored_from:
+                continue
+            if is_new != adding:
+                self._flush(size, adding)
+                size, adding = 0, is_new
+            present[block] = 1
+            batch[size] = block
+            size += 1
+        self._flush(size, adding)
+
+    def count_hits(self, request: Request, top_tiers: NDArray[np.int8], spills: Bytes) -> None:
+        """Marks the hits in this tier that have earned a copy below a selective edge."""
+        if not self._spill_threshold:
+            return
+        for position in range(request.hit_count):
+            if top_tiers[position] == self.index:
+                block = request.blocks.ids[position]
+                self._hits[block] += self._hits[block] < self._spill_threshold
+                spills[position] = self._hits[block] == self._spill_threshold
+
+    def add_missing(self, blocks: BlockList) -> None:
+        self._batch.size = 0
+        self._batch.reserve(blocks.size)
+        for position in range(blocks.size):
+            block = blocks.ids[position]
+            self._batch.ids[self._batch.size] = block
+            self._batch.size += not self.present[block]
+            self.present[block] = 1
+        self._flush(self._batch.size, True)
+
+    def drop(self, blocks: BlockList) -> None:
+        """Removes whatever copies of these blocks are here, without asking the policy."""
+        self._batch.size = 0
+        self._batch.reserve(blocks.size)
+        for position in range(blocks.size):
+            block = blocks.ids[position]
+            self._batch.ids[self._batch.size] = block
+            self._batch.size += self.present[block]
+            self.present[block] = 0
+        self.policy.remove(self._batch)
+        self._count(-self._batch.size)
+
+    def evict(self, count: int) -> int:
+        """Has the policy name about `count` victims, and returns the bytes freed."""
+        start = self.victims.size
+        self.policy.evict(count, self.victims)
+        ids, present = self.victims.ids, self.present
+        for position in range(start, self.victims.size):
+            present[ids[position]] = 0
+        self._count(start - self.victims.size)
+        return (self.victims.size - start) * self.block_bytes
+
+    def _flush(self, size: int, adding: bool) -> None:
+        if size == 0:
+            return
+        self._batch.size = size
+        if not adding:
+            self.policy.touch(self._batch)
+            return
+        if self._spill_threshold:
+            for position in range(size):
+                self._hits[self._batch.ids[position]] = 0
+        self.added_count += size
+        self._count(size)
+        self.policy.add(self._batch)
+
+    def _count(self, copies: int) -> None:
+        for usage in self._usages:
+            usage.copies += copies
+            usage.size_bytes += copies * self.block_bytes
+
+
+def _leading(flags: list[bool]) -> int:
+    return [*flags, False].index(False)

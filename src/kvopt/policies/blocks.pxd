@@ -1,0 +1,25 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t
+
+
+@cython.final
+cdef class BlockList:
+    cdef int32_t[::1] ids
+    cdef Py_ssize_t size
+
+    cdef reserve(self, Py_ssize_t more)
+    cdef append(self, int32_t block)
+
+    @cython.locals(run=Py_ssize_t, first=int32_t, offset=int32_t, length=int32_t, size=Py_ssize_t,
+                   ids=int32_t[::1])
+    cdef set_runs(self, const int32_t[:, ::1] runs, Py_ssize_t first_run, Py_ssize_t count)
+
+    cpdef list to_list(self)
+
+
+@cython.final
+cdef class Request:
+    cdef readonly BlockList blocks
+    cdef readonly bint is_write
+    cdef readonly int64_t time_ns, input_tokens, ttl_us
+    cdef readonly Py_ssize_t step, cached_prefix, hit_count

@@ -1,0 +1,73 @@
+"""The table of policies. Each is a module in this package that defines `POLICY`."""
+
+import importlib
+from typing import Any
+
+import msgspec
+
+from kvopt.config.cache_settings import DEFAULT_POLICY
+from kvopt.config.documents import convert_document
+from kvopt.config.replay import Config, GroupConfig, InstanceConfig
+from kvopt.errors import InputError, suggestion, warn
+from kvopt.policies.setup import PolicyType
+
+REFERENCE_POLICIES = ("lru", "random_lru", "leaf_aware_lru", "ttl")
+POLICY_NAMES = (
+    DEFAULT_POLICY,
+    *REFERENCE_POLICIES,
+)
+
+# The reference's configs carry these whatever the policy, so they are never "unknown".
+_REFERENCE_PARAMS = {
+    "sample_rate",
+    "shard_count",
+    "sample_times",
+    "eviction_amplification_factor",
+    "fallback_on_pressure",
+}
+
+
+def policy_type(name: str) -> PolicyType:
+    """A built-in policy, or a user's own, named as `file.py:Class`."""
+    if ":" in name:
+        from kvopt.policies.plugin import plugin_type
+
+        return plugin_type(name)
+    if name not in POLICY_NAMES:
+        raise InputError(
+            f'unknown policy "{name}"{suggestion(name, POLICY_NAMES) or "."} '
+            f"Choose from {', '.join(POLICY_NAMES)}, or name your own as file.py:Class"
+        )
+    found: PolicyType = importlib.import_module(f"kvopt.policies.{name}").POLICY
+    return found
+
+
+def policy_params(instance: InstanceConfig) -> Any:
+    schema = policy_type(instance.eviction_policy_type).params
+    params = instance.eviction_policy_params
+    if issubclass(schema, msgspec.Struct):
+        unused = _REFERENCE_PARAMS - set(schema.__struct_fields__)
+        params = {name: value for name, value in params.items() if name not in unused}
+    return convert_document(params, schema, "eviction_policy_params")
+
+
+def check_policies(config: Config) -> None:
+    """Refuses unknown policies, and settings that a policy cannot honour."""
+    for group in config.instance_groups:
+        for instance in group.instances:
+            try:
+                policy, params = policy_type(instance.eviction_policy_type), policy_params(instance)
+                if policy.check is not None:
+                    policy.check(params, instance, group, config.eviction_params)
+            except InputError as error:
+                raise InputError(f'instance "{instance.instance_id}": {error}') from error
+        _warn_of_unused_ttl(group)
+
+
+def _warn_of_unused_ttl(group: GroupConfig) -> None:
+    policies = [policy_type(instance.eviction_policy_type) for instance in group.instances]
+    if group.default_block_ttl_seconds > 0 and not any(policy.expires for policy in policies):
+        warn(
+            f'group "{group.group_name}": default_block_ttl_seconds has no effect, '
+            "since only the ttl policy expires blocks"
+        )

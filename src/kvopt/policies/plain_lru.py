@@ -1,0 +1,29 @@
+"""One exact least-recently-used queue, which several policies are built on."""
+
+from kvopt.arrays import Int64s
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.blocks import BlockList
+from kvopt.policies.queues import BlockQueues
+from kvopt.policies.setup import PolicySetup
+
+
+class PlainLru(TierPolicy):
+    def __init__(self, setup: PolicySetup) -> None:
+        TierPolicy.__init__(self, setup)
+        self.queue = BlockQueues()
+
+    def reserve(self, block_keys: Int64s) -> None:
+        self.queue.reserve(len(block_keys))
+
+    def add(self, blocks: BlockList) -> None:
+        self.queue.push_all(0, blocks)
+
+    def touch(self, blocks: BlockList) -> None:
+        self.queue.unlink_all(blocks)
+        self.queue.push_all(0, blocks)
+
+    def remove(self, blocks: BlockList) -> None:
+        self.queue.unlink_all(blocks)
+
+    def evict(self, count: int, victims: BlockList) -> None:
+        self.queue.pop_oldest(0, count, victims)

@@ -1,0 +1,36 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from kvopt.policies.base cimport TierPolicy
+from kvopt.policies.blocks cimport BlockList
+from kvopt.policies.candidates cimport Candidates
+
+
+cdef class RandomLru(TierPolicy):
+    cdef Py_ssize_t _sample_size, _size
+    cdef uint64_t _random
+    cdef int32_t[::1] _blocks  # by slot
+    cdef int64_t[::1] _times_ns  # by slot
+    cdef int32_t[::1] _slots  # by block: slot + 1, or 0 if there is no copy
+    cdef Candidates _candidates
+
+    cpdef reserve(self, const int64_t[::1] block_keys)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef add(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef touch(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef remove(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t, block=int32_t, chosen=int32_t[::1])
+    cdef evict(self, Py_ssize_t count, BlockList victims)
+
+    @cython.locals(position=Py_ssize_t, random=uint64_t, size=uint64_t, slots=int32_t[::1],
+                   times=int64_t[::1])
+    cdef _draw_slots(self)
+
+    @cython.locals(slot=Py_ssize_t, last=int32_t)
+    cdef void _forget(self, int32_t block) noexcept

@@ -1,0 +1,111 @@
+"""The reference's `random_lru`: evicts the oldest of a random sample.
+
+The sample has batch / sample_rate copies, so a lower rate is closer to LRU. The seed is fixed.
+"""
+
+import msgspec
+import numpy as np
+
+from kvopt.arrays import Int64s, grown
+from kvopt.config.replay import EvictionParams, GroupConfig, InstanceConfig
+from kvopt.errors import InputError
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.blocks import BlockList
+from kvopt.policies.candidates import Candidates
+from kvopt.policies.setup import PolicySetup, PolicyType
+
+_SEED = 0x12345678ABCDEF01
+_DEFAULT_RATE = 0.1
+
+
+class Params(msgspec.Struct):
+    sample_rate: float = _DEFAULT_RATE
+
+    def sample_size(self, batch_size: int) -> int:
+        rate = self.sample_rate if self.sample_rate > 0 else _DEFAULT_RATE
+        return int(min(batch_size / rate, 2**31))
+
+
+class RandomLru(TierPolicy):
+    def __init__(self, setup: PolicySetup) -> None:
+        TierPolicy.__init__(self, setup)
+        self._sample_size = setup.params.sample_size(setup.batch_size)
+        self._random = _SEED
+        self._size = 0
+        self._blocks = np.zeros(0, np.int32)
+        self._times_ns = np.zeros(0, np.int64)
+        self._slots = np.zeros(0, np.int32)
+        self._candidates = Candidates()
+
+    def reserve(self, block_keys: Int64s) -> None:
+        self._blocks = grown(self._blocks, len(block_keys))
+        self._times_ns = grown(self._times_ns, len(block_keys))
+        self._slots = grown(self._slots, len(block_keys))
+
+    def add(self, blocks: BlockList) -> None:
+        for position in range(blocks.size):
+            self._blocks[self._size] = blocks.ids[position]
+            self._times_ns[self._size] = self.request.time_ns
+            self._size += 1
+            self._slots[blocks.ids[position]] = self._size
+
+    def touch(self, blocks: BlockList) -> None:
+        for position in range(blocks.size):
+            self._times_ns[self._slots[blocks.ids[position]] - 1] = self.request.time_ns
+
+    def remove(self, blocks: BlockList) -> None:
+        for position in range(blocks.size):
+            self._forget(blocks.ids[position])
+
+    def evict(self, count: int, victims: BlockList) -> None:
+        if self._size == 0:
+            return
+        self._draw_slots()
+        count = min(count, self._candidates.size)
+        self._candidates.select_oldest(count)
+        # Slots shift as copies go, so they are all turned into blocks first.
+        chosen = self._candidates.blocks
+        for position in range(count):
+            chosen[position] = self._blocks[chosen[position]]
+        for position in range(count):
+            block = chosen[position]
+            if self._slots[block]:  # a copy can be drawn twice
+                self._forget(block)
+                victims.append(block)
+
+    def _draw_slots(self) -> None:
+        self._candidates.resize(min(self._sample_size, self._size))
+        slots = self._candidates.blocks
+        times = self._candidates.times_ns
+        random = self._random
+        size = self._size
+        for position in range(self._candidates.size):
+            random ^= random << 13
+            random ^= random >> 7
+            random ^= random << 17
+            slots[position] = random % size
+        self._random = random
+        # A loop of its own, so that the cache misses overlap.
+        for position in range(self._candidates.size):
+            times[position] = self._times_ns[slots[position]]
+
+    def _forget(self, block: int) -> None:
+        slot = self._slots[block] - 1
+        self._size -= 1
+        last = self._blocks[self._size]
+        self._blocks[slot] = last
+        self._times_ns[slot] = self._times_ns[self._size]
+        self._slots[last] = slot + 1
+        self._slots[block] = 0
+
+
+def _check(params: Params, _: InstanceConfig, __: GroupConfig, eviction: EvictionParams) -> None:
+    batch_size = eviction.eviction_batch_size_per_instance
+    if params.sample_size(batch_size) == 0:
+        raise InputError(
+            f"sample_rate {params.sample_rate:g} is above the batch size {batch_size}, "
+            "so random_lru would never evict; lower it"
+        )
+
+
+POLICY = PolicyType(RandomLru, Params, check=_check)

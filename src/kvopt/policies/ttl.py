@@ -1,0 +1,18 @@
+"""The reference's `ttl`: blocks expire, and under pressure plain LRU takes over or nothing does."""
+
+import msgspec
+
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.plain_lru import PlainLru
+from kvopt.policies.setup import PolicySetup, PolicyType
+
+
+class Params(msgspec.Struct):
+    fallback_on_pressure: bool = True
+
+
+def _create(setup: PolicySetup) -> TierPolicy:
+    return PlainLru(setup) if setup.params.fallback_on_pressure else TierPolicy(setup)
+
+
+POLICY = PolicyType(_create, Params, expires=True)

@@ -1,0 +1,70 @@
+"""Loads users' Python files, and reports their failures as bad input."""
+
+import functools
+import importlib.util
+import sys
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from kvopt.errors import InputError, suggestion
+
+_Base = TypeVar("_Base")
+
+_MODULE_PREFIX = "_kvopt_user_"
+
+
+@contextmanager
+def blame(culprit: str) -> Iterator[None]:
+    """Turns an exception from user code into one message with the line that raised it."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        places = [
+            f" at {frame.f_code.co_filename}, line {line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+        ]
+        place = places[-1] if places else ""
+        raise InputError(f"{culprit} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def load_module(path: str | Path) -> ModuleType:
+    """Runs a file under a private name, so that it hides no real module; again only if edited."""
+    try:
+        source = Path(path).read_bytes()
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"cannot read {path}: {reason}; check the path") from error
+    return _executed(Path(path).resolve(), source)
+
+
+def load_class(spec: str, base: type[_Base]) -> type[_Base]:
+    """The subclass of `base` that `file.py:Class` names."""
+    path, _, name = spec.rpartition(":")
+    members = vars(load_module(path))
+    found = members.get(name)
+    if found is None:
+        classes = [key for key, value in members.items() if isinstance(value, type)]
+        raise InputError(f'{path} has no class "{name}"{suggestion(name, classes)}')
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{spec} must be a subclass of {base.__name__}")
+    return found
+
+
+@functools.cache
+def _executed(path: Path, source: bytes) -> ModuleType:
+    name = f"{_MODULE_PREFIX}{zlib.crc32(bytes(path)):08x}"
+    spec = importlib.util.spec_from_loader(name, SourceFileLoader(name, str(path)))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    with blame(f"loading {path.name}"):
+        exec(compile(source, path, "exec"), vars(module))
+    return module
