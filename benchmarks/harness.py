@@ -88,7 +88,7 @@ class Bench:
         at_most: float | None = None,
         at_least: float | None = None,
     ) -> None:
-        text = f"{value:>12,.2f} {unit}"
+        text = f"{value:>12,.{0 if isinstance(value, int) else 2}f} {unit}"
         if at_most is not None:
             self.check(name, value <= at_most, f"{text} (at most {at_most:g})")
         elif at_least is not None:

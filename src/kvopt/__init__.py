@@ -1,7 +1,58 @@
 """Replay LLM serving traces to predict KV-cache hit rates."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from kvopt.freshness import require_fresh_extensions
 
 __version__ = "0.1.0"
+
+# The public API, with each name's module. Everything else is private. A name is imported on first
+# use, so that a command pays only for what it needs; type checkers read the imports below.
+_PUBLIC = {
+    "CacheSettings": "config.cache_settings",
+    "Config": "config.replay",
+    "load_config": "config.replay",
+    "TraceOptions": "config.trace_options",
+    "replay": "engine.replay",
+    "InstanceResults": "engine.results",
+    "Results": "engine.results",
+    "InputError": "errors",
+    "KvoptWarning": "errors",
+    "Policy": "policies.user",
+    "write_results": "report.replay_files",
+    "read_configured_trace": "trace.configured",
+    "read_trace": "trace.read",
+    "Trace": "trace.trace",
+    "write_trace": "trace.write",
+}
+
+if TYPE_CHECKING:
+    from kvopt.config.cache_settings import CacheSettings as CacheSettings
+    from kvopt.config.replay import Config as Config
+    from kvopt.config.replay import load_config as load_config
+    from kvopt.config.trace_options import TraceOptions as TraceOptions
+    from kvopt.engine.replay import replay as replay
+    from kvopt.engine.results import InstanceResults as InstanceResults
+    from kvopt.engine.results import Results as Results
+    from kvopt.errors import InputError as InputError
+    from kvopt.errors import KvoptWarning as KvoptWarning
+    from kvopt.policies.user import Policy as Policy
+    from kvopt.report.replay_files import write_results as write_results
+    from kvopt.trace.configured import read_configured_trace as read_configured_trace
+    from kvopt.trace.read import read_trace as read_trace
+    from kvopt.trace.trace import Trace as Trace
+    from kvopt.trace.write import write_trace as write_trace
+else:
+    __all__ = sorted(_PUBLIC)
+
+    def __getattr__(name: str) -> object:
+        if name not in _PUBLIC:
+            raise AttributeError(f"module 'kvopt' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"kvopt.{_PUBLIC[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 require_fresh_extensions()

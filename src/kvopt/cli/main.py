@@ -84,7 +84,8 @@ def _run(name: str, argv: Sequence[str]) -> int:
             answer = command.run(args)
     except SystemExit as stop:
         return 1 if stop.code == 2 and name in USAGE_EXITS_WITH_1 else int(stop.code or 0)
-    print(_as_json(answer, notes) if args.json else _as_text(answer), flush=True)
+    if output := _as_json(answer, notes) if args.json else _as_text(answer):
+        print(output, flush=True)
     return int(answer.exit_status)
 
 

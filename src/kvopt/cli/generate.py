@@ -1,0 +1,53 @@
+"""Write a seeded synthetic trace: shared system prompts, multi-turn conversations, think times.
+
+kvopt generate -o trace.jsonl --requests 5000 --seed 1
+"""
+
+import argparse
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from xopen import xopen
+
+from kvopt.cli.answer import Answer
+from kvopt.files import OutputFiles
+from kvopt.trace.synthetic import Workload, synthetic_rows
+from kvopt.trace.write import write_rows
+
+_HELP = {
+    "requests": "how many to write",
+    "seed": "the same seed gives the same trace",
+    "block_size": "tokens per block",
+    "system_prompts": "how many there are; the first is the most popular",
+    "mean_turns": "requests per conversation",
+    "mean_think_seconds": "pause between turns",
+    "conversations_per_second": "rate of new conversations",
+    "instances": "spread the conversations over pod-0, pod-1, ...",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="default: standard output; .gz and .zst compress"
+    )
+    for field in fields(Workload):
+        parser.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            type=type(field.default),
+            default=field.default,
+            metavar="N",
+            help=f"{_HELP[field.name]} (default: %(default)s)",
+        )
+
+
+def run(args: argparse.Namespace) -> Answer:
+    workload = Workload(**{field.name: getattr(args, field.name) for field in fields(Workload)})
+    if args.output in (None, "-"):
+        if args.json:
+            args.usage_error("--json needs -o, since the trace would go to standard output too")
+        write_rows(synthetic_rows(workload), sys.stdout.buffer)
+        return Answer("", {})
+    with OutputFiles() as files, xopen(files.stage(args.output), "wb", threads=0) as stream:
+        write_rows(synthetic_rows(workload), stream)
+    return Answer(f"Generated {workload.requests:,} requests", vars(workload), [Path(args.output)])

@@ -1,0 +1,152 @@
+"""The flags that say which trace to read and which cache to simulate, alike in every command."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+import msgspec
+
+from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
+from kvopt.config.documents import convert_document, parse_json
+from kvopt.config.replay import Config, load_config
+from kvopt.config.trace_options import TraceOptions
+from kvopt.config.units import parse_duration_ns
+from kvopt.errors import InputError
+from kvopt.trace.configured import as_config, fitted, read_configured_trace
+from kvopt.trace.formats.names import FORMAT_NAMES
+from kvopt.trace.read import read_trace
+from kvopt.trace.trace import Trace
+
+# These adjust a config; the other cache flags would contradict it.
+_ALLOWED_WITH_CONFIG = {"write_delay", "partial_blocks", "routing"}
+
+
+def add_trace_arguments(parser: argparse.ArgumentParser, *, with_config: bool = True) -> None:
+    parser.add_argument(
+        "traces",
+        nargs="*" if with_config else "+",
+        metavar="TRACE",
+        help="trace files, plain or compressed; - is standard input",
+    )
+    if with_config:
+        parser.add_argument("-c", "--config", help="a replay config, in place of TRACE and flags")
+    add_reading_arguments(parser)
+    group = parser.add_argument_group(
+        "a trace of several instances", "By default they share one cache, but not their blocks."
+    ).add_mutually_exclusive_group()
+    for flag, routing, text in (
+        ("--pool", "pooled", "let their blocks match"),
+        ("--per-instance", "by_id", "give each a cache of its own, of the same size"),
+    ):
+        group.add_argument(flag, dest="routing", action="store_const", const=routing, help=text)
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the trace").add_argument
+    add("--format", help=f"{', '.join(FORMAT_NAMES)} (default: recognised by its fields)")
+    add("--block-size", type=int, metavar="N", help="the trace's own, in tokens, if it is unclear")
+    add("--reblock", type=int, metavar="N", help="simulate N-token blocks: a multiple of that")
+    add("--skip-bad-lines", action="store_true", help="go on if over 1%% of a raw log is bad")
+
+
+def add_token_size_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the size of a token's KV").add_argument
+    add(
+        "--bytes-per-token", type=int, metavar="N", help="needed for sizes in bytes; or use --model"
+    )
+    add("--model", help="a catalogue name such as qwen3-32b, a Hugging Face id, or a config.json")
+    add("--kv-dtype", metavar="TYPE", help="the cache's element type, such as fp8 (default: bf16)")
+    add("--tp", type=int, metavar="N", help="tensor-parallel ranks; counts only in GPU memory")
+    add("--gpu-memory", action="store_true", help="the cache is GPU memory, as vllm's and sglang's")
+
+
+def add_cache_arguments(parser: argparse.ArgumentParser, *, with_capacity: bool = True) -> None:
+    from kvopt.policies.names import POLICY_NAMES
+
+    add_token_size_arguments(parser)
+    add = parser.add_argument_group("the cache").add_argument
+    if with_capacity:
+        add("--capacity", metavar="SIZE", help="400GB, 1.5TB, 10000blocks or unlimited (default)")
+    add(
+        "--policy",
+        metavar="NAME",
+        help=f"{', '.join(POLICY_NAMES)}, or file.py:Class (default: {DEFAULT_POLICY})",
+    )
+    add("--policy-params", metavar="JSON", help="its parameters, as in '{\"sample_rate\": 0.01}'")
+    add("--ttl", metavar="TIME", help="expire blocks unread for this long, as in 5m (policy ttl)")
+    add("--write-delay", metavar="TIME", help="from a request's read to its write, as in 2s")
+    add("--partial-blocks", action="store_true", help="cache a prompt's partial last block too")
+
+
+def add_warmup_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--warmup", help="leave the start out of the count: a share of requests (50%%), or 10m"
+    )
+
+
+def trace_options(args: argparse.Namespace, base: TraceOptions | None = None) -> TraceOptions:
+    """The reading flags, on top of a config's options."""
+    given = _given(args, TraceOptions.__struct_fields__)
+    return convert_document(
+        msgspec.to_builtins(base or TraceOptions()) | given, TraceOptions, "flags"
+    )
+
+
+def cache_settings(args: argparse.Namespace, **overrides: Any) -> CacheSettings:
+    """From whichever of the cache flags the command has. An override of None hides a flag."""
+    given = _given(args, [field.name for field in fields(CacheSettings)]) | overrides
+    given = {name: value for name, value in given.items() if value is not None}
+    if "ttl" in given:
+        given.setdefault("policy", "ttl")
+    if isinstance(given.get("policy_params"), str):
+        given["policy_params"] = parse_json(given["policy_params"], "--policy-params")
+        if not isinstance(given["policy_params"], dict):
+            raise InputError("--policy-params must be a JSON object, as in '{\"shard_count\": 8}'")
+    return CacheSettings(**given)
+
+
+def chosen_cache(args: argparse.Namespace, **overrides: Any) -> Config | CacheSettings:
+    """The config or the flags, checked as far as can be done before reading the trace."""
+    from kvopt.policies.names import check_policies
+
+    if bool(args.traces) == (getattr(args, "config", None) is not None):
+        args.usage_error("give either a TRACE or -c CONFIG")
+    if args.traces:
+        settings = cache_settings(args, **overrides)
+        check_policies(settings.sample_config())
+        return settings
+    names = {field.name for field in fields(CacheSettings)} - _ALLOWED_WITH_CONFIG - set(overrides)
+    for name in _given(args, sorted(names)):
+        args.usage_error(f"--{name.replace('_', '-')} goes with a TRACE; with -c, edit the config")
+    config = _adjusted(load_config(args.config), args)
+    try:
+        check_policies(config)
+    except InputError as error:
+        raise InputError(f"{args.config}: {error}") from error
+    return config
+
+
+def load_trace(args: argparse.Namespace, cache: Config | CacheSettings) -> tuple[Trace, Config]:
+    """The trace, fitted to the config that it is to be replayed with."""
+    if isinstance(cache, Config):
+        return read_configured_trace(cache), cache
+    trace = read_trace(args.traces, trace_options(args))
+    config = as_config(trace, cache)
+    return fitted(trace, config), config
+
+
+def _adjusted(config: Config, args: argparse.Namespace) -> Config:
+    changes = _given(args, sorted(_ALLOWED_WITH_CONFIG))
+    if "write_delay" in changes:
+        changes["write_delay_ns"] = parse_duration_ns(changes.pop("write_delay"))
+    options = trace_options(args, config.trace_options)
+    replay = msgspec.structs.replace(config.trace_replay, **changes)
+    try:
+        return msgspec.structs.replace(config, trace_options=options, trace_replay=replay)
+    except ValueError as error:
+        raise InputError(f"{args.config}: {error}") from error
+
+
+def _given(args: argparse.Namespace, names: list[str] | tuple[str, ...]) -> dict[str, Any]:
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in values.items() if not (value is None or value is False)}

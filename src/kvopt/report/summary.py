@@ -1,0 +1,128 @@
+"""The answer of a replay, as text and as JSON data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kvopt.config.tiers import TierSpec
+from kvopt.config.units import format_bytes, format_duration
+from kvopt.engine.results import MISS_CAUSES, InstanceResults, Peak, Results, Totals
+from kvopt.report.text import percent, table
+from kvopt.report.trace_summary import trace_data, trace_text
+from kvopt.trace.schedule import write_delay_ns
+
+_INSTANCES_SHOWN = 40
+
+
+def summary_data(results: Results) -> dict[str, Any]:
+    data = {
+        **_totals_data(results.totals),
+        **_peak_data(results.peak),
+        **trace_data(results.trace),
+        "warmup_requests": _warmup_requests(results),
+        "instances": [_instance_data(instance) for instance in results.instances.values()],
+    }
+    return data if results.misses is None else data | {"misses": results.misses}
+
+
+def summary_text(results: Results) -> str:
+    totals, warmup = results.totals, _warmup_requests(results)
+    lines = [
+        f"Hit rate: {percent(totals.hit_rate)} ({totals.hit_tokens:,} of {totals.input_tokens:,} "
+        f"input tokens, {totals.requests:,} requests"
+        + (f" after a warm-up of {warmup:,})" if warmup else ")"),
+        f"Peak cache size: {_size(results.peak.blocks, results.peak.size_bytes)}",
+        trace_text(results.trace),
+    ]
+    if (delay_ns := write_delay_ns(results.trace, results.config)) > 1:
+        lines.append(f"Writes land {format_duration(delay_ns)} after their reads")
+    sections = ["\n".join(lines), _instance_table(results)]
+    if results.misses is not None:
+        sections.append(_miss_table(totals, results.misses))
+    return "\n\n".join(sections)
+
+
+def _warmup_requests(results: Results) -> int:
+    return sum(instance.warmup_reads for instance in results.instances.values())
+
+
+def _totals_data(totals: Totals) -> dict[str, Any]:
+    return {**vars(totals), "hit_rate": totals.hit_rate}
+
+
+def _peak_data(peak: Peak) -> dict[str, Any]:
+    return {"peak_blocks": peak.blocks, "peak_bytes": peak.size_bytes}
+
+
+def _capacity(instance: InstanceResults, tier: TierSpec) -> tuple[int | None, int | None]:
+    """In blocks and in bytes. The instances of a group share it."""
+    if tier.limit_bytes is None:
+        return None, None
+    blocks = tier.limit_bytes // instance.config.block_bytes(tier)
+    return blocks, tier.limit_bytes if instance.config.bytes_per_token else None
+
+
+def _instance_data(instance: InstanceResults) -> dict[str, Any]:
+    tiers = zip(instance.tiers, instance.tier_totals, instance.tier_peaks, strict=True)
+    return {
+        "instance_id": instance.config.instance_id,
+        "policy": instance.config.eviction_policy_type,
+        "block_size": instance.config.block_size,
+        "bytes_per_token": instance.config.bytes_per_token,
+        **_totals_data(instance.totals),
+        **_peak_data(instance.peak),
+        "tiers": [
+            {
+                "name": tier.name,
+                "capacity_blocks": _capacity(instance, tier)[0],
+                "capacity_bytes": _capacity(instance, tier)[1],
+                "hit_tokens": hit_tokens,
+                "hit_rate": instance.totals.rate(hit_tokens),
+                **_peak_data(peak),
+            }
+            for tier, hit_tokens, peak in tiers
+        ],
+    }
+
+
+def _size(blocks: int | None, size_bytes: int | None) -> str:
+    if blocks is None:
+        return "unlimited"
+    return f"{blocks:,} blocks" + ("" if size_bytes is None else f" ({format_bytes(size_bytes)})")
+
+
+def _instance_table(results: Results) -> str:
+    instances = list(results.instances.values())
+    header = ("Instance", "Policy", "Requests", "Hit tokens", "Hit rate", "Capacity", "Peak")
+    rows = [row for instance in instances[:_INSTANCES_SHOWN] for row in _rows(instance)]
+    hidden = len(instances) - _INSTANCES_SHOWN
+    more = f"\nand {hidden:,} more instances, which --json lists" if hidden > 0 else ""
+    return table(header, rows, text_columns=2) + more
+
+
+def _rows(instance: InstanceResults) -> Iterator[tuple[object, ...]]:
+    config, totals, is_tiered = instance.config, instance.totals, len(instance.tiers) > 1
+    yield (
+        config.instance_id,
+        config.eviction_policy_type,
+        totals.requests,
+        totals.hit_tokens,
+        percent(totals.hit_rate),
+        "" if is_tiered else _size(*_capacity(instance, instance.tiers[0])),
+        _size(instance.peak.blocks, instance.peak.size_bytes),
+    )
+    if is_tiered:
+        for tier, hits, peak in zip(
+            instance.tiers, instance.tier_totals, instance.tier_peaks, strict=True
+        ):
+            sizes = _size(*_capacity(instance, tier)), _size(peak.blocks, peak.size_bytes)
+            yield (f"  {tier.name}", "", "", hits, percent(totals.rate(hits)), *sizes)
+
+
+def _miss_table(totals: Totals, misses: dict[str, int]) -> str:
+    outcomes = [
+        ("hit", totals.hit_tokens),
+        *((f"missed: {MISS_CAUSES[cause]}", tokens) for cause, tokens in misses.items()),
+        ("all input", totals.input_tokens),
+    ]
+    rows = [(name, tokens, percent(totals.rate(tokens))) for name, tokens in outcomes]
+    return table(("Outcome", "Tokens", "Share"), rows)
