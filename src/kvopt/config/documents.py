@@ -28,7 +28,7 @@ def load_document(path: StrPath, schema: type[_Settings]) -> _Settings:
     return convert_document(read_json(path), schema, str(path))
 
 
-def read_json(path: StrPath) -> Any:
+def read_json(path: StrPath, finite: bool = True) -> Any:
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
@@ -36,14 +36,16 @@ def read_json(path: StrPath) -> Any:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     if len(content) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MB; is it a trace?")
-    return parse_json(content, str(path))
+    return parse_json(content, str(path), finite)
 
 
-def parse_json(content: str | bytes, source: str) -> Any:
+def parse_json(content: str | bytes, source: str, finite: bool = True) -> Any:
+    """Unless `finite`, NaN and Infinity are read as numbers, the way Python writes them."""
     if not content.strip():
         raise InputError(f"{source} is empty; it should hold one JSON value")
+    constant = _refuse_constant if finite else float
     try:
-        return json.loads(content, parse_constant=_refuse_constant, object_pairs_hook=_unique)
+        return json.loads(content, parse_constant=constant, object_pairs_hook=_unique)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"

@@ -1,0 +1,186 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from kvopt.config.models import kv_size
+from kvopt.config.models_source import catalogue
+from kvopt.errors import InputError
+
+PUBLISHED = {
+    "llama-3.1-8b": (131_072, 0),
+    "llama-3.1-70b": (327_680, 0),
+    "llama-3.1-405b": (516_096, 0),
+    "qwen3-32b": (262_144, 0),
+    "qwen3-235b-a22b": (192_512, 0),
+    "minimax-m2.5": (253_952, 0),
+    "deepseek-v3": (70_272, 0),
+    "kimi-k2": (70_272, 0),
+    "deepseek-v3.2": (78_080, 0),
+    "glm-5": (99_840, 0),
+    "gpt-oss-120b": (36_864, 4_718_592),
+    "gemma-4-26b-a4b": (20_480, 209_715_200),
+    "qwen3.5-4b": (32_768, 51_511_296),
+    "qwen3.5-27b": (65_536, 153_944_064),
+    "nemotron-3-nano-30b": (6_144, 49_082_368),
+}
+
+# 2 x 4 layers x 2 heads x 64 x 2 bytes
+PLAIN = {
+    "num_hidden_layers": 4,
+    "hidden_size": 512,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+}
+PLAIN_BYTES = 2048
+HALF_WINDOWED = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"] * 2}
+
+
+@pytest.fixture
+def size_of(tmp_path):
+    def size(config, **settings):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        return kv_size(str(tmp_path / "config.json"), **settings)
+
+    return size
+
+
+@pytest.mark.parametrize("name", catalogue())
+def test_catalogue_gives_the_published_sizes(name, cli):
+    answer = cli("kv-size", name, "--json").json
+    assert (answer["bytes_per_token"], answer["bytes_per_resume_point"]) == PUBLISHED[name]
+    warned = any("does not count" in warning for warning in answer["warnings"])
+    assert warned == bool(answer["bytes_per_resume_point"])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "expected"),
+    [
+        ("Qwen3-32B", "FP8", 131_072),
+        ("qwen3-32b", "auto", 262_144),
+        ("deepseek-v3.2", "fp8", 61 * (576 + 128)),
+        ("deepseek-v3.2", "fp8_ds_mla", 48_068),
+    ],
+)
+def test_cache_types(name, dtype, expected):
+    assert kv_size(name, dtype).bytes_per_token == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "tp", "copies"),
+    [("qwen3-32b", 8, 1), ("qwen3-32b", 16, 2), ("deepseek-v3", 8, 8), ("gemma-4-26b-a4b", 8, 4)],
+)
+def test_tensor_parallel_copies_count_on_the_gpu_only(name, tp, copies):
+    size = kv_size(name, tp=tp)
+    assert size.bytes_per_token == PUBLISHED[name][0]
+    assert size.gpu_bytes_per_token == copies * PUBLISHED[name][0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"head_dim": None, "sliding_window": None, "use_cache": True}, PLAIN_BYTES),
+        ({"head_dim": 128}, 2 * PLAIN_BYTES),
+        ({"num_key_value_heads": None}, 4 * PLAIN_BYTES),
+        ({"sliding_window": 16, "use_sliding_window": False}, PLAIN_BYTES),
+        ({"sliding_window": 4096, "max_position_embeddings": 4096}, PLAIN_BYTES),
+        (HALF_WINDOWED, PLAIN_BYTES // 2),
+        ({**HALF_WINDOWED, "use_sliding_window": False}, PLAIN_BYTES),
+        ({"attn_type_list": [1] * 4, "num_kv_shared_layers": 0}, PLAIN_BYTES),
+        ({"time_step_limit": [0, float("inf")], "torch_dtype": "float32"}, PLAIN_BYTES),
+        ({"kv_lora_rank": 100, "qk_rope_head_dim": 28, "v_head_dim": 7}, 4 * 128 * 2),
+    ],
+)
+def test_fields_decide(size_of, changes, expected):
+    assert size_of(PLAIN | changes).bytes_per_token == expected
+    nested = {"num_hidden_layers": 99, "text_config": PLAIN | changes}
+    assert size_of(nested).bytes_per_token == expected
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"compress_ratios": [0, 4, 128, 4], "kv_lora_rank": 512, "qk_rope_head_dim": 64},
+        {"num_kv_shared_layers": 2},
+        {"attention_chunk_size": 8192},
+        {"is_encoder_decoder": True},
+        {"cross_attention_layers": [3]},
+        {"multi_query": True},
+        {"mamba_d_state": 16},
+        {"attn_layer_period": 8},
+        {"linear_attn_config": {"kda_layers": [1]}},
+        {"linear_num_key_heads": 16},
+        {"attn_type_list": [0, 0, 0, 1]},
+        {"index_head_dim": 128},
+        {"v_head_dim": 32},
+        {"block_configs": [{}]},
+        {"sliding_window": 16},
+        {"layer_types": ["chunked_attention"] * 4},
+        {"layer_types": ["full_attention"] * 3},
+        {"layer_types": [["full_attention"]] * 4},
+        {"num_hidden_layers": None},
+        {"num_hidden_layers": "4"},
+        {"num_key_value_heads": 0},
+        {"num_key_value_heads": True},
+        {"hidden_size": 513},
+    ],
+    ids=str,
+)
+def test_what_the_formulas_do_not_cover_is_refused_by_name(size_of, changes):
+    with pytest.raises(InputError, match=f"{next(iter(changes))}.*--bytes-per-token"):
+        size_of(PLAIN | changes)
+
+
+def test_a_model_of_windows_alone_is_refused(size_of):
+    with pytest.raises(InputError, match="--bytes-per-token"):
+        size_of(PLAIN | {"sliding_window": 16, "layer_types": ["sliding_attention"] * 4})
+
+
+def test_a_quantized_cache_is_pointed_out_until_the_type_is_given(size_of):
+    config = PLAIN | {"quantization_config": {"kv_cache_scheme": {"num_bits": 8}}}
+    assert "--kv-dtype" in size_of(config).caveats[0]
+    assert size_of(config, kv_dtype="fp8").caveats == ()
+
+
+def test_a_model_folder_and_the_arithmetic(cli, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(PLAIN))
+    text = cli("kv-size", tmp_path, "--tp", 4).out
+    assert "2 (K, V) x 4 layers x 2 heads x 64 x 2 B" in text
+    assert "4,096 bytes per token over 4 GPUs (2 copies), 1,024 on each" in text
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["qwen3-32"], 'did you mean "qwen3-32b"'),
+        (["models/config.json"], "unknown model"),
+        ([""], "unknown model"),
+        (["qwen3-32b", "--kv-dtype", "fp4"], "unknown --kv-dtype"),
+        (["qwen3-32b", "--kv-dtype", "fp8_ds_mla"], "latent attention"),
+        (["qwen3-32b", "--tp", "0"], "--tp"),
+        (["qwen3-32b", "--tp", "3"], "a divisor or a multiple of 8"),
+    ],
+)
+def test_bad_arguments(cli, argv, message):
+    assert message in cli("kv-size", *argv).error
+
+
+def test_hub_ids_are_read_through_the_hub_cache(tmp_path, monkeypatch):
+    commit = "0" * 40
+    repository = tmp_path / "models--acme--tiny"
+    (repository / "snapshots" / commit).mkdir(parents=True)
+    (repository / "snapshots" / commit / "config.json").write_text(json.dumps(PLAIN))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    def run(model):
+        command = [sys.executable, "-m", "kvopt", "kv-size", model, "--json"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert json.loads(run("acme/tiny").stdout)["bytes_per_token"] == PLAIN_BYTES
+    missing = run("Qwen/Qwen3-32B")
+    assert missing.returncode == 1
+    assert 'did you mean "qwen3-32b"' in missing.stderr
