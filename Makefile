@@ -21,6 +21,7 @@ lint: .venv/dev-installed
 # Importing kvopt fails when an extension is older than its source.
 build: .venv/installed
 	@$(BIN)/python -c "import kvopt" 2>/dev/null || $(BIN)/python setup.py -q build_ext --inplace
+	@$(BIN)/python -m compileall -q src
 
 build-checked: .venv/installed
 	rm -rf $(CHECKED_LIB)

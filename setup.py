@@ -5,6 +5,7 @@ KVOPT_BOUNDS_CHECKS=1 makes the slower build that checks every array index.
 
 import os
 import runpy
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -17,6 +18,9 @@ BUILD_FOLDER = "build/checked" if CHECKED else "build/release"
 # Holds the memoryview code once, which halves the time to compile each module.
 SHARED_MODULE = "kvopt._cython_shared"
 JOBS = os.cpu_count() or 1
+
+if sys.byteorder != "little":
+    sys.exit("kvopt reads digits eight at a time, and needs a little-endian machine")
 
 freshness = runpy.run_path(str(PACKAGE / "freshness.py"))
 

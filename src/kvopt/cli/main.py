@@ -1,6 +1,7 @@
 """The entry point: picks the command, prints its answer, and turns failures into one message."""
 
 import argparse
+import gc
 import importlib
 import os
 import re
@@ -34,9 +35,13 @@ def reference_main() -> NoReturn:
 def _run_as_program(argv: Sequence[str]) -> NoReturn:
     # kvopt does no linear algebra, and starting BLAS threads slows the import of numpy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, so the default pace only wastes time on them.
+    gc.set_threshold(100_000)
     # Being terminated unwinds like Ctrl-C, so that no temporary file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    sys.exit(run_command(argv))
+    status = run_command(argv)
+    gc.freeze()  # spares the exit a last collection
+    sys.exit(status)
 
 
 def run_command(argv: Sequence[str]) -> int:

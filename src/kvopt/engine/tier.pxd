@@ -43,7 +43,7 @@ cdef class Tier:
     @cython.locals(position=Py_ssize_t, block=int32_t)
     cdef drop(self, BlockList blocks)
 
-    @cython.locals(position=Py_ssize_t, start=Py_ssize_t, ids=int32_t[::1], present=uint8_t[:])
+    @cython.locals(position=Py_ssize_t, start=Py_ssize_t)
     cdef int64_t evict(self, Py_ssize_t count) except -1
 
     @cython.locals(position=Py_ssize_t)

@@ -140,9 +140,8 @@ class Tier:
         """Has the policy name about `count` victims, and returns the bytes freed."""
         start = self.victims.size
         self.policy.evict(count, self.victims)
-        ids, present = self.victims.ids, self.present
         for position in range(start, self.victims.size):
-            present[ids[position]] = 0
+            self.present[self.victims.ids[position]] = 0
         self._count(start - self.victims.size)
         return (self.victims.size - start) * self.block_bytes
 

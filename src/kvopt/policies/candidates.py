@@ -5,65 +5,83 @@ procedure would give other hit rates.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kvopt.arrays import Int32s, Int64s, grown
+from kvopt.arrays import grown
+
+_Entries = NDArray[np.uint64]
 
 
 class Candidates:
-    """A list of blocks with their times, which the caller fills after `resize`."""
+    """A list that the caller fills after `resize`. An entry is `stamp << 32 | item`."""
 
     def __init__(self) -> None:
-        self.blocks = np.zeros(0, np.int32)
-        self.times_ns = np.zeros(0, np.int64)
+        self.entries = np.zeros(0, np.uint64)
         self.size = 0
+        self._latest_ns = -1
+        self._latest_stamp = 0
+        self._shortlist = np.zeros(128, np.int32)
+
+    def stamp(self, time_ns: int) -> int:
+        """A 32-bit stand-in for the time. A time that goes back counts as the latest one."""
+        if time_ns > self._latest_ns:
+            self._latest_ns = time_ns
+            self._latest_stamp += 1
+        return self._latest_stamp
 
     def resize(self, size: int) -> None:
-        if size > len(self.blocks):
-            self.blocks = grown(self.blocks, size)
-            self.times_ns = grown(self.times_ns, size)
+        if size > len(self.entries):
+            self.entries = grown(self.entries, size)
         self.size = size
+
+    def item(self, position: int) -> int:
+        return int(self.entries[position] & 0x7FFFFFFF)
 
     def select_oldest(self, count: int) -> None:
         """Brings the `count` oldest to the front, oldest first. `count` is from 1 to `size`."""
-        blocks = self.blocks
-        times = self.times_ns
+        entries, shortlist = self.entries, self._shortlist
         for position in range(count // 2 - 1, -1, -1):
-            _sift(blocks, times, position, count, blocks[position], times[position])
-        for position in range(count, self.size):
-            if times[position] < times[0]:
-                _swap_with_root(blocks, times, position, count)
+            _sift(entries, position, count, entries[position])
+        # The root only gets older, so a pass without branches can rule most entries out ahead.
+        stop = count
+        while stop < self.size:
+            start = stop
+            stop = min(start + min(start // 4 + 1, len(shortlist)), self.size)
+            root = entries[0]
+            listed = 0
+            for position in range(start, stop):
+                shortlist[listed] = position
+                listed += _is_older(entries[position], root)
+            for place in range(listed):
+                if _is_older(entries[shortlist[place]], entries[0]):
+                    _swap_with_root(entries, shortlist[place], count)
         for position in range(count - 1, 0, -1):
-            _swap_with_root(blocks, times, position, position)
+            _swap_with_root(entries, position, position)
 
 
-def _swap_with_root(blocks: Int32s, times: Int64s, position: int, size: int) -> None:
-    block = blocks[position]
-    time = times[position]
-    blocks[position] = blocks[0]
-    times[position] = times[0]
-    _sift(blocks, times, 0, size, block, time)
+def _is_older(entry: int, other: int) -> bool:
+    item_bits = 0xFFFFFFFF
+    return entry | item_bits < other
 
 
-def _sift(blocks: Int32s, times: Int64s, start: int, size: int, block: int, time: int) -> None:
-    """Sinks a gap from `start` to the bottom of a max-heap, then raises it to the entry's place."""
-    gap = start
+def _swap_with_root(heap: _Entries, position: int, size: int) -> None:
+    entry = heap[position]
+    heap[position] = heap[0]
+    _sift(heap, 0, size, entry)
+
+
+def _sift(heap: _Entries, gap: int, size: int, entry: int) -> None:
+    """Sinks `entry` in a heap with the newest on top: past equal times, rightwards on a tie.
+
+    It walks on to the bottom after the gap has stopped, which is cheaper than a wrong branch.
+    """
     child = 2 * gap + 2
     while child < size:
-        child -= times[child] < times[child - 1]
-        blocks[gap] = blocks[child]
-        times[gap] = times[child]
-        gap = child
-        child = 2 * gap + 2
+        child -= _is_older(heap[child], heap[child - 1])
+        newer = heap[gap] = heap[child]
+        gap = gap if _is_older(newer, entry) else child
+        child = 2 * child + 2
     if child == size:
-        blocks[gap] = blocks[child - 1]
-        times[gap] = times[child - 1]
-        gap = child - 1
-    while gap > start:
-        parent = (gap - 1) >> 1
-        if times[parent] >= time:
-            break
-        blocks[gap] = blocks[parent]
-        times[gap] = times[parent]
-        gap = parent
-    blocks[gap] = block
-    times[gap] = time
+        newer = heap[gap] = heap[child - 1]
+        gap = gap if _is_older(newer, entry) else child - 1
+    heap[gap] = entry

@@ -1,16 +1,19 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from kvopt.policies.base cimport TierPolicy
 from kvopt.policies.blocks cimport BlockList
 from kvopt.policies.candidates cimport Candidates
+
+cdef extern from *:
+    ctypedef unsigned long long uint128_t "unsigned __int128"
 
 
 cdef class RandomLru(TierPolicy):
     cdef Py_ssize_t _sample_size, _size
     cdef uint64_t _random
     cdef int32_t[::1] _blocks  # by slot
-    cdef int64_t[::1] _times_ns  # by slot
+    cdef uint32_t[::1] _stamps  # by slot
     cdef int32_t[::1] _slots  # by block: slot + 1, or 0 if there is no copy
     cdef Candidates _candidates
 
@@ -25,11 +28,12 @@ cdef class RandomLru(TierPolicy):
     @cython.locals(position=Py_ssize_t)
     cdef remove(self, BlockList blocks)
 
-    @cython.locals(position=Py_ssize_t, block=int32_t, chosen=int32_t[::1])
+    @cython.locals(position=Py_ssize_t, block=int32_t, ids=int32_t[::1], start=Py_ssize_t)
     cdef evict(self, Py_ssize_t count, BlockList victims)
 
-    @cython.locals(position=Py_ssize_t, random=uint64_t, size=uint64_t, slots=int32_t[::1],
-                   times=int64_t[::1])
+    @cython.locals(position=Py_ssize_t, random=uint64_t, size=uint64_t, slot=uint64_t,
+                   all_ones=uint64_t, reciprocal=uint128_t,
+                   stamp=uint64_t, entries=uint64_t[::1], stamps=uint32_t[::1])
     cdef _draw_slots(self)
 
     @cython.locals(slot=Py_ssize_t, last=int32_t)

@@ -33,25 +33,27 @@ class RandomLru(TierPolicy):
         self._random = _SEED
         self._size = 0
         self._blocks = np.zeros(0, np.int32)
-        self._times_ns = np.zeros(0, np.int64)
+        self._stamps = np.zeros(0, np.uint32)
         self._slots = np.zeros(0, np.int32)
         self._candidates = Candidates()
 
     def reserve(self, block_keys: Int64s) -> None:
         self._blocks = grown(self._blocks, len(block_keys))
-        self._times_ns = grown(self._times_ns, len(block_keys))
+        self._stamps = grown(self._stamps, len(block_keys))
         self._slots = grown(self._slots, len(block_keys))
 
     def add(self, blocks: BlockList) -> None:
+        stamp = self._candidates.stamp(self.request.time_ns)
         for position in range(blocks.size):
             self._blocks[self._size] = blocks.ids[position]
-            self._times_ns[self._size] = self.request.time_ns
+            self._stamps[self._size] = stamp
             self._size += 1
             self._slots[blocks.ids[position]] = self._size
 
     def touch(self, blocks: BlockList) -> None:
+        stamp = self._candidates.stamp(self.request.time_ns)
         for position in range(blocks.size):
-            self._times_ns[self._slots[blocks.ids[position]] - 1] = self.request.time_ns
+            self._stamps[self._slots[blocks.ids[position]] - 1] = stamp
 
     def remove(self, blocks: BlockList) -> None:
         for position in range(blocks.size):
@@ -64,37 +66,40 @@ class RandomLru(TierPolicy):
         count = min(count, self._candidates.size)
         self._candidates.select_oldest(count)
         # Slots shift as copies go, so they are all turned into blocks first.
-        chosen = self._candidates.blocks
+        victims.reserve(count)
+        ids, start = victims.ids, victims.size
         for position in range(count):
-            chosen[position] = self._blocks[chosen[position]]
-        for position in range(count):
-            block = chosen[position]
+            ids[start + position] = self._blocks[self._candidates.item(position)]
+        for position in range(start, start + count):
+            block = ids[position]
             if self._slots[block]:  # a copy can be drawn twice
                 self._forget(block)
-                victims.append(block)
+                ids[victims.size] = block
+                victims.size += 1
 
     def _draw_slots(self) -> None:
         self._candidates.resize(min(self._sample_size, self._size))
-        slots = self._candidates.blocks
-        times = self._candidates.times_ns
-        random = self._random
-        size = self._size
+        entries, stamps = self._candidates.entries, self._stamps
+        random, size = self._random, self._size
+        all_ones = 0xFFFFFFFFFFFFFFFF
+        reciprocal = all_ones // size
         for position in range(self._candidates.size):
             random ^= random << 13
             random ^= random >> 7
             random ^= random << 17
-            slots[position] = random % size
+            # `random % size` by a multiplication, which is twice as fast as a division.
+            slot = random - (reciprocal * random >> 64) * size
+            slot -= size if slot >= size else 0
+            stamp = stamps[slot]
+            entries[position] = stamp << 32 | slot
         self._random = random
-        # A loop of its own, so that the cache misses overlap.
-        for position in range(self._candidates.size):
-            times[position] = self._times_ns[slots[position]]
 
     def _forget(self, block: int) -> None:
         slot = self._slots[block] - 1
         self._size -= 1
         last = self._blocks[self._size]
         self._blocks[slot] = last
-        self._times_ns[slot] = self._times_ns[self._size]
+        self._stamps[slot] = self._stamps[self._size]
         self._slots[last] = slot + 1
         self._slots[block] = 0
 

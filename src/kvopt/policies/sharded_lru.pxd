@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from kvopt.policies.base cimport TierPolicy
 from kvopt.policies.blocks cimport BlockList
@@ -15,7 +15,7 @@ cdef class ShardedLru(TierPolicy):
     cdef Py_ssize_t _picks
     cdef double _amplification
     cdef const int64_t[::1] _keys
-    cdef int64_t[::1] _times_ns
+    cdef uint32_t[::1] _stamps
     cdef BlockQueues _queues
     cdef BlockHeap _by_oldest
     cdef BlockList _sample
@@ -31,7 +31,8 @@ cdef class ShardedLru(TierPolicy):
     @cython.locals(position=Py_ssize_t, block=int32_t, older=int32_t)
     cdef remove(self, BlockList blocks)
 
-    @cython.locals(position=Py_ssize_t, block=int32_t, shard=int32_t, candidates=Candidates)
+    @cython.locals(position=Py_ssize_t, block=int32_t, shard=int32_t, candidates=Candidates,
+                   stamp=uint64_t)
     cdef evict(self, Py_ssize_t count, BlockList victims)
 
     @cython.locals(wanted=Py_ssize_t, per_pick=Py_ssize_t, shard=int32_t, _=Py_ssize_t)

@@ -19,7 +19,7 @@ class ShardedLru(TierPolicy):
         self._shard_count = shards
         self._picks = picks
         self._amplification = amplification
-        self._times_ns = np.zeros(0, np.int64)
+        self._stamps = np.zeros(0, np.uint32)
         self._queues = BlockQueues(shards)
         self._by_oldest = BlockHeap()  # of shards, not of blocks
         self._by_oldest.reserve(shards)
@@ -28,14 +28,15 @@ class ShardedLru(TierPolicy):
 
     def reserve(self, block_keys: Int64s) -> None:
         self._keys = block_keys
-        self._times_ns = grown(self._times_ns, len(block_keys))
+        self._stamps = grown(self._stamps, len(block_keys))
         self._queues.reserve(len(block_keys))
 
     def add(self, blocks: BlockList) -> None:
+        stamp = self._candidates.stamp(self.request.time_ns)
         for position in range(blocks.size):
             block = blocks.ids[position]
             shard = self._shard(block)
-            self._times_ns[block] = self.request.time_ns
+            self._stamps[block] = stamp
             self._queues.push(shard, block)
             if self._queues.older(block) < 0:
                 self._rank(shard)
@@ -58,12 +59,12 @@ class ShardedLru(TierPolicy):
         candidates.resize(self._sample.size)
         for position in range(candidates.size):
             block = self._sample.ids[position]
-            candidates.blocks[position] = block
-            candidates.times_ns[position] = self._times_ns[block]
+            stamp = self._stamps[block]
+            candidates.entries[position] = stamp << 32 | block
         if candidates.size > count:
             candidates.select_oldest(count)
         for position in range(candidates.size):
-            block = candidates.blocks[position]
+            block = candidates.item(position)
             if position < count:
                 victims.append(block)
             else:
@@ -91,4 +92,4 @@ class ShardedLru(TierPolicy):
         if oldest < 0:
             self._by_oldest.discard(shard)
         else:
-            self._by_oldest.put(shard, self._times_ns[oldest], shard)
+            self._by_oldest.put(shard, self._stamps[oldest], shard)

@@ -1,8 +1,6 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-cdef uint8_t _COMMA, _NEWLINE, _MINUS, _ZERO, _FLOAT, _BOOL
-
 
 @cython.locals(text=uint8_t[::1], at=Py_ssize_t, row=Py_ssize_t, column=Py_ssize_t, kind=uint8_t,
                last_bits=int64_t, last_text=bytes)

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from kvopt.arrays import Bytes, Floats, Int64s
 
-_COMMA, _NEWLINE, _MINUS, _ZERO, _FLOAT, _BOOL = b",\n-0fb"
 _WIDEST_CELL = len(str(-(2**63))) + 1
 
 
@@ -29,17 +28,17 @@ def _format(cells: Int64s, floats: Floats, kinds: Bytes) -> bytes:
     for row in range(len(cells)):
         for column in range(len(kinds)):
             kind = kinds[column]
-            if kind == _BOOL:
+            if kind == ord("b"):
                 at = _put_text(text, at, b"true" if cells[row, column] else b"false")
-            elif kind != _FLOAT or cells[row, column] == 0:
+            elif kind != ord("f") or cells[row, column] == 0:
                 at = _put_integer(text, at, cells[row, column])
             else:
                 if cells[row, column] != last_bits:
                     last_bits, last_text = cells[row, column], b"%g" % floats[row, column]
                 at = _put_text(text, at, last_text)
-            text[at] = _COMMA
+            text[at] = ord(",")
             at += 1
-        text[at - 1] = _NEWLINE
+        text[at - 1] = ord("\n")
     return np.asarray(text)[:at].tobytes()
 
 
@@ -52,7 +51,7 @@ def _put_text(text: Bytes, at: int, word: bytes) -> int:
 def _put_integer(text: Bytes, at: int, value: int) -> int:
     magnitude = value
     if value < 0:
-        text[at] = _MINUS
+        text[at] = ord("-")
         at += 1
         magnitude = -magnitude
     end = at + 1
@@ -61,6 +60,6 @@ def _put_integer(text: Bytes, at: int, value: int) -> int:
         rest //= 10
         end += 1
     for place in range(end - 1, at - 1, -1):
-        text[place] = _ZERO + magnitude % 10
+        text[place] = ord("0") + magnitude % 10
         magnitude //= 10
     return end

@@ -7,18 +7,12 @@ the little that is left. Anything but a plain array of 64-bit integers stays in 
 
 import cython
 import numpy as np
+from cython.cimports.libc.string import memcpy
 
 from kvopt.arrays import Bytes, Int64s
 
 MARKER_KEY = "#"
 _LONGEST_MARKER = 16
-
-_QUOTE, _BACKSLASH, _NEWLINE, _SPACE, _COLON, _COMMA, _OPEN, _CLOSE, _MINUS, _ZERO = b'"\\\n :,[]-0'
-_EACH_BYTE = 0x0101010101010101
-_EVERY_OTHER_BYTE = 0x00FF00FF00FF00FF
-_EVERY_OTHER_PAIR = 0x0000FFFF0000FFFF
-_TWO_TO_32 = 0x100000000
-_SMALLEST_OF_20_DIGITS = 10000000000000000000
 
 
 def lift_int_arrays(text: bytes | bytearray, field: bytes) -> tuple[bytes, Int64s, list[int]]:
@@ -53,7 +47,7 @@ class _Lifter:
         start = 0  # of the text not yet copied
         at = 0
         while at < len(self.text):
-            if self.text[at] != _QUOTE:
+            if self.text[at] != ord('"'):
                 at += 1
                 continue
             end = self._string_end(at + 1)
@@ -70,22 +64,22 @@ class _Lifter:
         self._copy(start, len(self.text))
 
     def _string_end(self, at: int) -> int:
-        while self.text[at] != _QUOTE and self.text[at] != _NEWLINE:
-            at += 2 if self.text[at] == _BACKSLASH and self.text[at + 1] != _NEWLINE else 1
+        while self.text[at] != ord('"') and self.text[at] != ord("\n"):
+            at += 2 if self.text[at] == ord("\\") and self.text[at + 1] != ord("\n") else 1
         return at
 
     def _array_of_field(self, start: int, end: int) -> int:
         """Where the array opens, if this string is the field's name and an array follows; or 0."""
-        if end - start != len(self.field) or self.text[end] != _QUOTE:
+        if end - start != len(self.field) or self.text[end] != ord('"'):
             return 0
         for offset in range(end - start):
             if self.text[start + offset] != self.field[offset]:
                 return 0
         at = _skip_spaces(self.text, end + 1)
-        if self.text[at] != _COLON:
+        if self.text[at] != ord(":"):
             return 0
         at = _skip_spaces(self.text, at + 1)
-        return at if self.text[at] == _OPEN else 0
+        return at if self.text[at] == ord("[") else 0
 
     def _copy(self, start: int, end: int) -> None:
         for at in range(start, end):
@@ -93,15 +87,15 @@ class _Lifter:
 
     def _write_marker(self) -> None:
         self._put(ord("{"))
-        self._put(_QUOTE)
+        self._put(ord('"'))
         self._put(ord("#"))
-        self._put(_QUOTE)
-        self._put(_COLON)
+        self._put(ord('"'))
+        self._put(ord(":"))
         scale = 1
         while scale * 10 <= self.array_count:
             scale *= 10
         while scale:
-            self._put(_ZERO + self.array_count // scale % 10)
+            self._put(ord("0") + self.array_count // scale % 10)
             scale //= 10
         self._put(ord("}"))
         self.array_count += 1
@@ -115,9 +109,10 @@ def _parse_array(text: Bytes, at: int, values: Int64s, bounds: Int64s, array: in
     """Parses from just inside the bracket. Returns the place after the array, or 0 to leave it."""
     count = bounds[array]
     last_word = len(text) - 9
+    ten_to_19 = 10_000_000_000_000_000_000
     at = _skip_spaces(text, at)
-    while text[at] != _CLOSE or count > bounds[array]:
-        negative = text[at] == _MINUS
+    while text[at] != ord("]") or count > bounds[array]:
+        negative = text[at] == ord("-")
         at += negative
         first = at
         value = 0
@@ -127,17 +122,17 @@ def _parse_array(text: Bytes, at: int, values: Int64s, bounds: Int64s, array: in
                 break
             value = value * 100_000_000 + _eight_digits(word)
             at += 8
-        digit = text[at] - _ZERO
+        digit = text[at] - ord("0")
         while digit < 10:
             value = value * 10 + digit
             at += 1
-            digit = text[at] - _ZERO
+            digit = text[at] - ord("0")
         digits = at - first
-        if digits == 0 or (text[first] == _ZERO and digits > 1):
+        if digits == 0 or (text[first] == ord("0") and digits > 1):
             return 0
         # Of 20 digits, only 1... can fit, and one that overflowed wraps to fewer digits.
         if digits > 19 and (
-            digits > 20 or negative or text[first] != _ZERO + 1 or value < _SMALLEST_OF_20_DIGITS
+            digits > 20 or negative or text[first] != ord("1") or value < ten_to_19
         ):
             return 0
         if (value >> 63) & negative and value << 1:
@@ -145,9 +140,9 @@ def _parse_array(text: Bytes, at: int, values: Int64s, bounds: Int64s, array: in
         values[count] = (value ^ -negative) + negative  # negated without a branch
         count += 1
         at = _skip_spaces(text, at)
-        if text[at] == _CLOSE:
+        if text[at] == ord("]"):
             break
-        if text[at] != _COMMA:
+        if text[at] != ord(","):
             return 0
         at = _skip_spaces(text, at + 1)
     bounds[array + 1] = count
@@ -155,26 +150,27 @@ def _parse_array(text: Bytes, at: int, values: Int64s, bounds: Int64s, array: in
 
 
 def _skip_spaces(text: Bytes, at: int) -> int:
-    while text[at] == _SPACE:
+    while text[at] == ord(" "):
         at += 1
     return at
 
 
 def _word_at(text: Bytes, at: int) -> int:
-    """Eight bytes, the first one lowest. The compiler makes one load of this."""
+    """Eight bytes, the first one lowest."""
     word = 0
-    for offset in range(8):
-        byte = text[at + offset]
-        word |= byte << (8 * offset)
+    memcpy(cython.address(word), cython.address(text[at]), 8)
     return word
 
 
 def _all_digits(word: int) -> bool:
-    return ((word + 0x46 * _EACH_BYTE) | (word - 0x30 * _EACH_BYTE)) & (0x80 * _EACH_BYTE) == 0
+    ones = 0x0101010101010101
+    return ((word + 0x46 * ones) | (word - 0x30 * ones)) & (0x80 * ones) == 0
 
 
 def _eight_digits(word: int) -> int:
     """Joins neighbouring digits into pairs, the pairs into fours, and the fours into one."""
-    word = (word & (0x0F * _EACH_BYTE)) * (10 << 8 | 1) >> 8
-    word = (word & _EVERY_OTHER_BYTE) * (100 << 16 | 1) >> 16
-    return (word & _EVERY_OTHER_PAIR) * (10000 * _TWO_TO_32 + 1) >> 32
+    digits, pairs, fours = 0x0F0F0F0F0F0F0F0F, 0x00FF00FF00FF00FF, 0x0000FFFF0000FFFF
+    join_fours = 10_000 << 32 | 1
+    word = (word & digits) * (10 << 8 | 1) >> 8
+    word = (word & pairs) * (100 << 16 | 1) >> 16
+    return (word & fours) * join_fours >> 32

@@ -71,8 +71,9 @@ class PrefixIndex:
                 "use a shorter trace or larger blocks"
             )
         if first + length > len(self._keys):
-            self._keys = grown(self._keys, first + length)
-            self._follows_parent = grown(self._follows_parent, first + length)
+            room = min(4 * (first + length), MAX_BLOCKS)  # copying is a real part of reading
+            self._keys = grown(self._keys, room)
+            self._follows_parent = grown(self._follows_parent, room)
         own_keys = self._keys
         follows = self._follows_parent
         for offset in range(length):
