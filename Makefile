@@ -10,7 +10,7 @@ demo: build
 	$(BIN)/kvopt run out/demo.jsonl --bytes-per-token 131072 --capacity 100GB
 
 test: lint build build-checked
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist loadgroup
 	PYTHONPATH=$(abspath $(CHECKED_LIB)) $(BIN)/pytest -n auto -m "not slow"
 
 lint: .venv/dev-installed

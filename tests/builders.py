@@ -1,5 +1,6 @@
 """Small traces and configs for tests. Blocks hold 16 tokens and take 1 GB."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -76,3 +77,21 @@ def replay(events, document, **options):
     save_trace(events)
     loaded = kvopt.load_config(save_config(document))
     return kvopt.replay(kvopt.read_configured_trace(loaded), loaded, **options)
+
+
+def save_rows(rows, path="log.jsonl"):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def load_rows(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def load_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def mooncake(ids, tokens, ms=0, **fields):
+    return {"timestamp": ms, "input_length": tokens, "hash_ids": ids} | fields

@@ -49,13 +49,17 @@ def load_module(path: str | Path) -> ModuleType:
 def load_class(spec: str, base: type[_Base]) -> type[_Base]:
     """The subclass of `base` that `file.py:Class` names."""
     path, _, name = spec.rpartition(":")
-    members = vars(load_module(path))
+    return class_in(load_module(path), path, name, base)
+
+
+def class_in(module: ModuleType, source: str, name: str, base: type[_Base]) -> type[_Base]:
+    members = vars(module)
     found = members.get(name)
     if found is None:
         classes = [key for key, value in members.items() if isinstance(value, type)]
-        raise InputError(f'{path} has no class "{name}"{suggestion(name, classes)}')
+        raise InputError(f'{source} has no class "{name}"{suggestion(name, classes)}')
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise InputError(f"{spec} must be a subclass of {base.__name__}")
+        raise InputError(f"{source}:{name} must be a subclass of {base.__name__}")
     return found
 
 

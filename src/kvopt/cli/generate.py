@@ -4,16 +4,12 @@ kvopt generate -o trace.jsonl --requests 5000 --seed 1
 """
 
 import argparse
-import sys
 from dataclasses import fields
 from pathlib import Path
 
-from xopen import xopen
-
 from kvopt.cli.answer import Answer
-from kvopt.files import OutputFiles
 from kvopt.trace.synthetic import Workload, synthetic_rows
-from kvopt.trace.write import write_rows
+from kvopt.trace.write import STDOUT, encoded, write_lines
 
 _HELP = {
     "requests": "how many to write",
@@ -43,11 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     workload = Workload(**{field.name: getattr(args, field.name) for field in fields(Workload)})
-    if args.output in (None, "-"):
-        if args.json:
-            args.usage_error("--json needs -o, since the trace would go to standard output too")
-        write_rows(synthetic_rows(workload), sys.stdout.buffer)
+    output = args.output or STDOUT
+    if output == STDOUT and args.json:
+        args.usage_error("--json needs -o, since the trace would go to standard output too")
+    write_lines(encoded(synthetic_rows(workload)), output)
+    if output == STDOUT:
         return Answer("", {})
-    with OutputFiles() as files, xopen(files.stage(args.output), "wb", threads=0) as stream:
-        write_rows(synthetic_rows(workload), stream)
-    return Answer(f"Generated {workload.requests:,} requests", vars(workload), [Path(args.output)])
+    return Answer(f"Generated {workload.requests:,} requests", vars(workload), [Path(output)])

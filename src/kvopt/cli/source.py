@@ -6,14 +6,13 @@ from typing import Any
 
 import msgspec
 
+from kvopt.cli.reading import add_reading_arguments, given_flags, json_object, trace_options
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
-from kvopt.config.documents import convert_document, parse_json
+from kvopt.config.documents import parse_json
 from kvopt.config.replay import Config, load_config
-from kvopt.config.trace_options import TraceOptions
 from kvopt.config.units import parse_duration_ns
 from kvopt.errors import InputError
 from kvopt.trace.configured import as_config, fitted, read_configured_trace
-from kvopt.trace.formats.names import FORMAT_NAMES
 from kvopt.trace.read import read_trace
 from kvopt.trace.trace import Trace
 
@@ -21,16 +20,18 @@ from kvopt.trace.trace import Trace
 _ALLOWED_WITH_CONFIG = {"write_delay", "partial_blocks", "routing"}
 
 
-def add_trace_arguments(parser: argparse.ArgumentParser, *, with_config: bool = True) -> None:
+def add_trace_arguments(
+    parser: argparse.ArgumentParser, *, with_config: bool = True, many_reblocks: bool = False
+) -> None:
     parser.add_argument(
         "traces",
         nargs="*" if with_config else "+",
         metavar="TRACE",
-        help="trace files, plain or compressed; - is standard input",
+        help="trace files or a folder, plain or compressed; - is standard input",
     )
     if with_config:
         parser.add_argument("-c", "--config", help="a replay config, in place of TRACE and flags")
-    add_reading_arguments(parser)
+    add_reading_arguments(parser, many_reblocks=many_reblocks)
     group = parser.add_argument_group(
         "a trace of several instances", "By default they share one cache, but not their blocks."
     ).add_mutually_exclusive_group()
@@ -39,14 +40,6 @@ def add_trace_arguments(parser: argparse.ArgumentParser, *, with_config: bool = 
         ("--per-instance", "by_id", "give each a cache of its own, of the same size"),
     ):
         group.add_argument(flag, dest="routing", action="store_const", const=routing, help=text)
-
-
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading the trace").add_argument
-    add("--format", help=f"{', '.join(FORMAT_NAMES)} (default: recognised by its fields)")
-    add("--block-size", type=int, metavar="N", help="the trace's own, in tokens, if it is unclear")
-    add("--reblock", type=int, metavar="N", help="simulate N-token blocks: a multiple of that")
-    add("--skip-bad-lines", action="store_true", help="go on if over 1%% of a raw log is bad")
 
 
 def add_token_size_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,24 +77,15 @@ def add_warmup_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def trace_options(args: argparse.Namespace, base: TraceOptions | None = None) -> TraceOptions:
-    """The reading flags, on top of a config's options."""
-    given = _given(args, TraceOptions.__struct_fields__)
-    return convert_document(
-        msgspec.to_builtins(base or TraceOptions()) | given, TraceOptions, "flags"
-    )
-
-
 def cache_settings(args: argparse.Namespace, **overrides: Any) -> CacheSettings:
     """From whichever of the cache flags the command has. An override of None hides a flag."""
-    given = _given(args, [field.name for field in fields(CacheSettings)]) | overrides
+    given = given_flags(args, [field.name for field in fields(CacheSettings)]) | overrides
     given = {name: value for name, value in given.items() if value is not None}
     if "ttl" in given:
         given.setdefault("policy", "ttl")
     if isinstance(given.get("policy_params"), str):
-        given["policy_params"] = parse_json(given["policy_params"], "--policy-params")
-        if not isinstance(given["policy_params"], dict):
-            raise InputError("--policy-params must be a JSON object, as in '{\"shard_count\": 8}'")
+        document = parse_json(given["policy_params"], "--policy-params")
+        given["policy_params"] = json_object(document, "--policy-params")
     return CacheSettings(**given)
 
 
@@ -116,7 +100,7 @@ def chosen_cache(args: argparse.Namespace, **overrides: Any) -> Config | CacheSe
         check_policies(settings.sample_config())
         return settings
     names = {field.name for field in fields(CacheSettings)} - _ALLOWED_WITH_CONFIG - set(overrides)
-    for name in _given(args, sorted(names)):
+    for name in given_flags(args, sorted(names)):
         args.usage_error(f"--{name.replace('_', '-')} goes with a TRACE; with -c, edit the config")
     config = _adjusted(load_config(args.config), args)
     try:
@@ -136,7 +120,7 @@ def load_trace(args: argparse.Namespace, cache: Config | CacheSettings) -> tuple
 
 
 def _adjusted(config: Config, args: argparse.Namespace) -> Config:
-    changes = _given(args, sorted(_ALLOWED_WITH_CONFIG))
+    changes = given_flags(args, sorted(_ALLOWED_WITH_CONFIG))
     if "write_delay" in changes:
         changes["write_delay_ns"] = parse_duration_ns(changes.pop("write_delay"))
     options = trace_options(args, config.trace_options)
@@ -145,8 +129,3 @@ def _adjusted(config: Config, args: argparse.Namespace) -> Config:
         return msgspec.structs.replace(config, trace_options=options, trace_replay=replay)
     except ValueError as error:
         raise InputError(f"{args.config}: {error}") from error
-
-
-def _given(args: argparse.Namespace, names: list[str] | tuple[str, ...]) -> dict[str, Any]:
-    values = {name: getattr(args, name, None) for name in names}
-    return {name: value for name, value in values.items() if not (value is None or value is False)}

@@ -184,6 +184,21 @@ class Results:
         return self.totals.hit_rate
 
     @property
+    def recorded(self) -> Totals | None:
+        """What the real system found cached, over the requests for which the trace says so."""
+        hits = self.trace.recorded_hit_tokens
+        events = [
+            event
+            for instance in (self.instances.values() if hits else ())
+            for event in instance.reads.event[instance.warmup_reads :].tolist()
+            if event in hits
+        ]
+        tokens = int(self.trace.input_tokens[events].sum())
+        return (
+            Totals(len(events), tokens, sum(map(hits.__getitem__, events)), 0) if events else None
+        )
+
+    @property
     def misses(self) -> dict[str, int] | None:
         """Missed tokens by cause, if the replay was asked to `explain`."""
         tokens = np.zeros(len(MISS_CAUSES), np.int64)

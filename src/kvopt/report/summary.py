@@ -21,6 +21,8 @@ def summary_data(results: Results) -> dict[str, Any]:
         "warmup_requests": _warmup_requests(results),
         "instances": [_instance_data(instance) for instance in results.instances.values()],
     }
+    if recorded := results.recorded:
+        data["recorded"] = _totals_data(recorded)
     return data if results.misses is None else data | {"misses": results.misses}
 
 
@@ -33,6 +35,12 @@ def summary_text(results: Results) -> str:
         f"Peak cache size: {_size(results.peak.blocks, results.peak.size_bytes)}",
         trace_text(results.trace),
     ]
+    if recorded := results.recorded:
+        lines.insert(
+            1,
+            f"Recorded in the trace: {percent(recorded.hit_rate)} ({recorded.hit_tokens:,} of "
+            f"{recorded.input_tokens:,} input tokens were really cached)",
+        )
     if (delay_ns := write_delay_ns(results.trace, results.config)) > 1:
         lines.append(f"Writes land {format_duration(delay_ns)} after their reads")
     sections = ["\n".join(lines), _instance_table(results)]

@@ -12,14 +12,14 @@ class BadLines:
 
     def __init__(self, *, strict: bool, skip_any_number: bool) -> None:
         self.lines_seen = 0
-        self._strict = strict
+        self.strict = strict
         self._skip_any_number = skip_any_number
         self._count = 0
         self._examples: list[str] = []
 
     def add(self, file: InputFile, line: int, problem: str) -> None:
         message = f"{file.name}, line {line}: {problem}"
-        if self._strict:
+        if self.strict:
             raise InputError(message)
         self._count += 1
         if len(self._examples) < _LINES_SHOWN:

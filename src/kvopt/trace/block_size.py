@@ -57,15 +57,17 @@ class _Fit:
         )
 
 
-def with_block_sizes(trace: Trace, given: int | None, default: int | None) -> Trace:
+def with_block_sizes(trace: Trace, default: int | None) -> Trace:
     """Settles each instance's block size: the rows' own, the one given, the format's, or the only
     one that fits. In a standard trace it stays None if several fit."""
     counted = trace.is_read() & ~trace.is_other_query()
     fitting_all = _Fit.of(trace, np.flatnonzero(counted)).sizes
-    instances = []
+    options, instances = trace.source.options, []
+    given = options.block_size
     for instance, events in zip(trace.instances, trace.events_by_instance(), strict=True):
         fit = _Fit.of(trace, events[counted[events]])
-        if given and instance.block_size not in (None, given):
+        wanted = options.instance_block_sizes.get(instance.instance_id)
+        if given and instance.block_size not in (None, given, wanted):
             raise InputError(
                 f"{trace.source.name} states a block size of {instance.block_size}, not {given}; "
                 "to simulate larger blocks use --reblock"
@@ -73,9 +75,9 @@ def with_block_sizes(trace: Trace, given: int | None, default: int | None) -> Tr
         size = instance.block_size or given
         if size is None:
             sizes = fitting_all if len(fitting_all) == 1 else fit.sizes
-            size = sizes[0] if len(sizes) == 1 else default
+            size = sizes[0] if len(sizes) == 1 else default or wanted
         if size is not None:
-            _check(fit, size)
+            _check(fit, size, is_stated=bool(given) or trace.source.one_row_per_request)
         instances.append(replace(instance, block_size=size))
     return replace(trace, instances=tuple(instances))
 
@@ -100,12 +102,14 @@ def check_configured_size(trace: Trace, reads: Int64s, size: int) -> None:
         warn(f"{fit.contradiction(size)}, so check block_size")
 
 
-def _check(fit: _Fit, size: int) -> None:
+def _check(fit: _Fit, size: int, *, is_stated: bool) -> None:
     if not fit.trace.source.one_row_per_request:
         _refuse_excess_keys(fit, size)
     if _is_contradicted(fit, size):
-        raise InputError(fit.contradiction(size))
-    if count := len(misfits := fit.misfits(size)):
+        if is_stated:
+            raise InputError(fit.contradiction(size))
+        warn(fit.contradiction(size))
+    elif count := len(misfits := fit.misfits(size)):
         warn(
             f"{count:,} of {len(fit.reads):,} requests do not have one key per {size} tokens "
             f"(the first: {fit.trace.place(misfits[0])}); tokens without a key count as misses"

@@ -21,6 +21,7 @@ def build_trace(events: Iterable[Event], source: Source) -> Trace:
     runs = array("i")
     trace_ids: list[str] = []
     queries: dict[int, Query] = {}
+    recorded: dict[int, int] = {}
     for event in events:
         if event.instance_id not in indexes:
             indexes[event.instance_id] = len(indexes), PrefixIndex()
@@ -29,6 +30,8 @@ def build_trace(events: Iterable[Event], source: Source) -> Trace:
             _note_block_size(event, event.block_size, block_sizes, source)
         if event.query is not None:
             queries[len(trace_ids)] = event.query
+        if event.recorded_hit_tokens is not None:
+            recorded[len(trace_ids)] = event.recorded_hit_tokens
         trace_ids.append(event.trace_id)
         runs.fromlist(index.insert(event.keys))
         numbers.fromlist(
@@ -62,6 +65,7 @@ def build_trace(events: Iterable[Event], source: Source) -> Trace:
         file_index=file_index.astype(np.int32),
         trace_ids=trace_ids,
         queries=queries,
+        recorded_hit_tokens=recorded,
         run_offsets=np.concatenate([[0], run_ends]),
         runs=np.frombuffer(runs, np.int32).reshape(-1, 2),
     )

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.replay import Config
+from kvopt.config.trace_options import DEFAULT_INSTANCE_ID
 from kvopt.errors import InputError, warn
 from kvopt.trace.block_size import check_configured_size, known_block_size
-from kvopt.trace.event import DEFAULT_INSTANCE_ID
 from kvopt.trace.formats.names import STANDARD
-from kvopt.trace.read import read_trace
+from kvopt.trace.read import read_for_sizes
 from kvopt.trace.trace import Trace
 from kvopt.trace.transform import merged
 
@@ -17,10 +17,10 @@ _IDS_SHOWN = 5
 
 def read_configured_trace(config: Config) -> Trace:
     """The config's `trace_file_path`, read with its `trace_options` and fitted to it."""
-    sizes = {instance.block_size for instance in config.instances}
-    expected = sizes.pop() if len(sizes) == 1 and not config.trace_options.reblock else None
+    options = config.trace_options
+    sizes = {} if options.reblock else {i.instance_id: i.block_size for i in config.instances}
     paths = (config.trace_file_path, *config.more_trace_files)
-    return fitted(read_trace(paths, config.trace_options, expected_block_size=expected), config)
+    return fitted(read_for_sizes(paths, options, sizes), config)
 
 
 def as_config(trace: Trace, cache: Config | CacheSettings) -> Config:

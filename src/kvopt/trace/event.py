@@ -8,7 +8,6 @@ import msgspec
 from kvopt.arrays import Int64s
 from kvopt.config.units import INT64_MAX
 
-DEFAULT_INSTANCE_ID = "instance"
 PREFIX_QUERY = "prefix_match"
 
 # Far above any prompt, and low enough that sums over a trace fit 64 bits.
@@ -48,3 +47,4 @@ class Event(msgspec.Struct, gc=False):
     ttl_us: int = 0
     query: Query | None = None
     block_size: int | None = None  # if the row states it
+    recorded_hit_tokens: int | None = None  # what the real system found cached, if it says

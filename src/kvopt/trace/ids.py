@@ -1,10 +1,14 @@
 """The types of a row's list of block ids, and their conversion to 64-bit keys."""
 
+import hashlib
+
 import numpy as np
 
 from kvopt.arrays import Int64s
 
 MAX_KEYS_PER_REQUEST = 2**24
+
+_EXACT_FLOATS = 2**53
 
 
 class Ids:
@@ -32,3 +36,25 @@ class Ids:
                 "without quotes or a decimal point"
             )
         return item % 2**64
+
+
+class AnyIds(Ids):
+    """Ids that may also be strings, as in raw logs."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _unsigned(item: object) -> int:
+        if isinstance(item, str):
+            return text_key(item)
+        if isinstance(item, float) and item.is_integer() and abs(item) < _EXACT_FLOATS:
+            item = int(item)
+        return Ids._unsigned(item)
+
+
+NO_IDS = AnyIds(np.zeros(0, np.int64))
+
+
+def text_key(text: str) -> int:
+    """An unsigned 64-bit key that is the same on every machine."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -17,11 +18,13 @@ STDIN = "-"
 MAX_LINE_BYTES = 512 * 2**20
 
 _CHUNK_BYTES = 2**20
+_INDENTED_OBJECT = re.compile(rb'\s*\{ *\r?\n[ \t]+"')
+_BREAKS_TO_SPACES = bytes.maketrans(b"\r\n\t", b"   ")
 
 
 class InputFile:
-    def __init__(self, path: str, index: int, advance: Advance) -> None:
-        self.name = "standard input" if path == STDIN else path
+    def __init__(self, path: str, name: str, index: int, advance: Advance) -> None:
+        self.name = name
         self.index = index
         self._path = path
         self._advance = advance
@@ -63,13 +66,16 @@ class InputFile:
     def _split(self, raw: BinaryIO, stream: BinaryIO) -> Iterator[bytes]:
         bytes_done = 0
         chunk = stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+        is_one_object = _INDENTED_OBJECT.match(chunk)  # spread over lines, so they are joined
         while chunk:
-            tail = stream.readline(MAX_LINE_BYTES)
+            tail = (stream.read if is_one_object else stream.readline)(MAX_LINE_BYTES)
             if len(tail) == MAX_LINE_BYTES:
                 raise InputError(
                     f"{self.name} has a line of over {MAX_LINE_BYTES >> 20} MB; "
                     "a trace has one JSON object on each line"
                 )
+            if is_one_object:
+                chunk, tail = (chunk + tail).translate(_BREAKS_TO_SPACES), b""
             chunk += tail if tail.endswith(b"\n") else tail + b"\n"
             amount = raw.tell() - bytes_done if raw.seekable() else len(chunk)
             self._advance(amount)

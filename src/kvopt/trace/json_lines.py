@@ -11,7 +11,7 @@ import numpy as np
 from kvopt.arrays import Int64s
 from kvopt.config.documents import describe
 from kvopt.trace.bad_lines import BadLines
-from kvopt.trace.ids import Ids
+from kvopt.trace.ids import NO_IDS, Ids
 from kvopt.trace.input_file import InputFile
 from kvopt.trace.int_arrays import MARKER_KEY, lift_int_arrays
 
@@ -34,7 +34,8 @@ def read_rows(
             return ids_type(values[bounds[array] : bounds[array + 1]])
         return ids_type.from_json(value)
 
-    decode = msgspec.json.Decoder(schema, dec_hook=to_ids).decode
+    # A raw log may write a whole number as 16.0 or "16".
+    decode = msgspec.json.Decoder(schema, dec_hook=to_ids, strict=bad_lines.strict).decode
     number = 0
     for text, values, bounds in _lifted_chunks(file, ids_field):  # noqa: B007 (to_ids reads them)
         for line in text.split(b"\n")[:-1]:
@@ -64,6 +65,9 @@ def explain(error: Exception) -> str:
 
 def _lifted_chunks(file: InputFile, ids_field: str) -> Iterator[_Lifted]:
     """Lifts on a second core while the caller works through the chunks before."""
+    if not ids_field:
+        yield from ((chunk, NO_IDS.keys, [0]) for chunk in file.chunks())
+        return
     with ThreadPoolExecutor(max_workers=1) as lifter:
         ahead: deque[Future[_Lifted]] = deque()
         for chunk in file.chunks():

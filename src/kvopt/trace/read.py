@@ -1,57 +1,44 @@
-"""Reads files of any known format into a Trace."""
+"""Reads files of any format, built in or plugged in, into a Trace."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from kvopt import progress
 from kvopt.config.trace_options import TraceOptions
 from kvopt.errors import InputError
 from kvopt.files import StrPath
-from kvopt.trace.bad_lines import BadLines
-from kvopt.trace.block_size import with_block_sizes
-from kvopt.trace.builder import build_trace
-from kvopt.trace.formats.names import recognise, trace_format
-from kvopt.trace.input_file import InputFile
-from kvopt.trace.trace import Source, Trace
-from kvopt.trace.transform import reblocked
+from kvopt.trace.built_in import read_built_in
+from kvopt.trace.formats.names import built_in_name
+from kvopt.trace.trace import Trace
+
+Paths = StrPath | Sequence[StrPath]
 
 
-def read_trace(
-    paths: StrPath | Sequence[StrPath],
-    options: TraceOptions | None = None,
-    *,
-    expected_block_size: int | None = None,
+def read_trace(paths: Paths, options: TraceOptions | None = None) -> Trace:
+    """Reads a file, several, or a folder of them, plain or compressed; `-` is standard input."""
+    return read_for_sizes(paths, options or TraceOptions(), {})
+
+
+def read_for_sizes(
+    paths: Paths, options: TraceOptions, configured_sizes: Mapping[str, int]
 ) -> Trace:
-    """Reads one file or several, plain or compressed; `-` is standard input.
+    """A config's block sizes take the place of the format's usual one, where the rows allow."""
+    names = path_list(paths)
+    if may_name_plugin(options):
+        from kvopt.trace.plugins.running import plugin_output
 
-    `expected_block_size` takes the place of the format's usual size when the rows fit several.
-    """
-    options = options or TraceOptions()
+        with plugin_output(names, options) as output:
+            if output is not None:
+                return output.trace
+    return read_built_in(names, options, configured_sizes)
+
+
+def may_name_plugin(options: TraceOptions) -> bool:
+    is_unknown = options.format is not None and built_in_name(options.format) is None
+    return bool(is_unknown or options.converter_dir or options.converter_module)
+
+
+def path_list(paths: Paths) -> list[str]:
     names = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not names:
         raise InputError("no trace file was given")
-    with progress.task("Reading", _total_bytes(names)) as advance:
-        files = [InputFile(name, index, advance) for index, name in enumerate(names)]
-        format_name = options.format or recognise(files[0])
-        reader = trace_format(format_name)
-        source = Source(
-            tuple(file.name for file in files),
-            format_name,
-            reader.time_unit,
-            reader.one_row_per_request,
-            options,
-        )
-        bad_lines = BadLines(strict=reader.strict, skip_any_number=options.skip_bad_lines)
-        trace = build_trace(reader.events(files, options, bad_lines), source)
-    bad_lines.conclude()
-    if not len(trace):
-        raise InputError(f"{source.name} holds no events; a trace has a JSON object on each line")
-    default = reader.default_block_size and (expected_block_size or reader.default_block_size)
-    trace = with_block_sizes(trace, options.block_size, default)
-    return reblocked(trace, options.reblock) if options.reblock else trace
-
-
-def _total_bytes(names: Sequence[str]) -> int | None:
-    paths = [Path(name) for name in names]
-    return sum(path.stat().st_size for path in paths) if all(map(Path.is_file, paths)) else None
+    return names

@@ -52,6 +52,7 @@ class Trace:
     file_index: Int32s
     trace_ids: Sequence[str]
     queries: Mapping[int, Query]  # only of the events that have one
+    recorded_hit_tokens: Mapping[int, int]  # likewise: what the real system found cached
     # Event e has the block ids of runs[run_offsets[e] : run_offsets[e + 1]], head first.
     run_offsets: Int64s
     runs: Int32s  # rows of (first id, length)

@@ -1,7 +1,7 @@
 """Traces made from a trace: larger blocks, or all instances in one cache."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -15,23 +15,19 @@ from kvopt.trace.prefix_index import MAX_BLOCKS, PrefixIndex
 from kvopt.trace.trace import Trace, TraceInstance
 
 
-def reblocked(trace: Trace, block_size: int) -> Trace:
-    """The trace as an engine with larger blocks would have logged it."""
-    own_sizes = [known_block_size(trace, index) for index in range(len(trace.instances))]
-    for own in own_sizes:
-        if block_size < own or block_size % own:
-            raise InputError(
-                f"cannot make {block_size}-token blocks from the {own}-token blocks of "
-                f"{trace.source.name}; choose a multiple of {own}"
-            )
-    if set(own_sizes) == {block_size}:
+def reblocked(trace: Trace, block_sizes: Sequence[int | None]) -> Trace:
+    """The trace as engines with larger blocks would have logged it: a size for each instance,
+    or None to leave it as it is."""
+    instance_factors = [_factor(trace, *wanted) for wanted in enumerate(block_sizes)]
+    if set(instance_factors) == {1}:
         return trace
-    factors = [block_size // own_sizes[instance] for instance in trace.instance.tolist()]
+    own_sizes = [instance.block_size or 0 for instance in trace.instances]
+    factors = [instance_factors[instance] for instance in trace.instance.tolist()]
 
     # A small block's id stands for its whole prefix, which its key may not.
     def ids_as_keys(event: int) -> Int64s:
         ids, factor = trace.block_ids(event), factors[event]
-        covers_prompt = len(ids) * (block_size // factor) >= trace.input_tokens[event]
+        covers_prompt = len(ids) * own_sizes[trace.instance[event]] >= trace.input_tokens[event]
         if trace.source.one_row_per_request and covers_prompt and len(ids) % factor:
             return np.append(ids[factor - 1 :: factor], ids[-1])
         return ids[factor - 1 :: factor].copy()
@@ -40,8 +36,10 @@ def reblocked(trace: Trace, block_size: int) -> Trace:
     return replace(
         coarse,
         instances=tuple(
-            TraceInstance(old.instance_id, old.block_keys[index.block_keys()], block_size)
-            for old, index in zip(trace.instances, indexes, strict=True)
+            TraceInstance(
+                old.instance_id, old.block_keys[index.block_keys()], size or old.block_size
+            )
+            for old, index, size in zip(trace.instances, indexes, block_sizes, strict=True)
         ),
         queries={e: _coarser(query, factors[e]) for e, query in trace.queries.items()},
     )
@@ -66,6 +64,18 @@ def merged(trace: Trace, instance_id: str, *, pool: bool) -> Trace:
         one, keys = _side_by_side(trace, one)
     block_size = sizes.pop() if len(sizes) == 1 else None
     return replace(one, instances=(TraceInstance(instance_id, keys, block_size),))
+
+
+def _factor(trace: Trace, instance: int, block_size: int | None) -> int:
+    if block_size is None:
+        return 1
+    own = known_block_size(trace, instance)
+    if block_size < own or block_size % own:
+        raise InputError(
+            f"cannot make {block_size}-token blocks from the {own}-token blocks of "
+            f"{trace.source.name}; choose a multiple of {own}"
+        )
+    return block_size // own
 
 
 def _side_by_side(trace: Trace, one: Trace) -> tuple[Trace, Int64s]:

@@ -1,20 +1,73 @@
-"""What a trace format provides."""
+"""What a trace format provides, and what it is given."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from kvopt.config.trace_options import TraceOptions
+from kvopt.config.units import INT64_MAX, SECOND_NS
 from kvopt.trace.bad_lines import BadLines
 from kvopt.trace.event import Event
 from kvopt.trace.input_file import InputFile
+from kvopt.trace.json_lines import read_rows
+
+_Row = TypeVar("_Row")
+
+MILLISECOND_NS = 10**6
+# A margin is left for the times that are derived from these.
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=INT64_MAX // SECOND_NS - 1)]
+_IN_MILLISECOND_RANGE = msgspec.Meta(ge=0, lt=INT64_MAX // MILLISECOND_NS - 1000)
+Milliseconds = Annotated[int, _IN_MILLISECOND_RANGE] | Annotated[float, _IN_MILLISECOND_RANGE]
+
+USUAL_BLOCK_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One pass over the files of a trace."""
+
+    files: Iterable[InputFile]
+    options: TraceOptions
+    bad_lines: BadLines
+    configured_sizes: Mapping[str, int]  # the block sizes of a config's instances
+
+    def rows(self, schema: type[_Row], ids_field: str) -> Iterator[tuple[InputFile, int, _Row]]:
+        """Each readable line with its number. The field named `ids_field` must be of type `Ids`."""
+        for file in self.files:
+            for line, row in read_rows(file, schema, ids_field, self.bad_lines):
+                yield file, line, row
+
+    @property
+    def expected_block_size(self) -> int | None:
+        """The config's block size, if it has only one."""
+        sizes = set(self.configured_sizes.values())
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def chosen_block_size(self, instance_id: str) -> int:
+        """For formats whose rows do not settle it."""
+        return (
+            self.options.instance_block_sizes.get(instance_id)
+            or self.options.block_size
+            or self.configured_sizes.get(instance_id)
+            or self.expected_block_size
+            or USUAL_BLOCK_TOKENS
+        )
 
 
 @dataclass(frozen=True)
 class TraceFormat:
     time_unit: str
-    recognises: Callable[[Mapping[str, Any]], bool]  # given the fields of a row
-    events: Callable[[Sequence[InputFile], TraceOptions, BadLines], Iterator[Event]]
+    recognises: Callable[[Mapping[str, Any], TraceOptions], bool]  # given the fields of a row
+    events: Callable[[Reading], Iterator[Event]]
     one_row_per_request: bool = True
     default_block_size: int | None = None
     strict: bool = False  # a bad line ends the run
+    own_options: tuple[str, ...] = ()  # the fields of TraceOptions that only this format reads
+
+
+def as_instance_id(model: str) -> str:
+    """A model's name in a form that can name files: `Qwen/Qwen3-8B` is `Qwen--Qwen3-8B`."""
+    return re.sub(r"[/\\]|\.\.", "--", model)

@@ -2,36 +2,68 @@
 
 import importlib
 import json
+from collections.abc import Iterable
 
+from kvopt.config.trace_options import TraceOptions
 from kvopt.errors import InputError, suggestion
 from kvopt.trace.formats.base import TraceFormat
 from kvopt.trace.input_file import InputFile
 
 STANDARD = "standard"
-FORMAT_NAMES = (STANDARD, "mooncake")
+# A row is of the first format here that recognises it.
+FORMAT_NAMES = (
+    STANDARD,
+    "qwen_bailian",
+    "mooncake",
+    "weka",
+    "dynamo",
+    "lmcache",
+    "publisher_log",
+    "text",
+)
 
+_ALIASES = {"text_trace": "text", "bailian": "qwen_bailian", "claude_code": "weka"}
 _ROWS_TRIED = 100
+_FIELDS_SHOWN = 8
+
+
+class UnknownFormatError(InputError):
+    def __init__(self, name: str, plugins: Iterable[str] = ()) -> None:
+        known = [*FORMAT_NAMES, *plugins]
+        super().__init__(
+            f'unknown trace format "{name}"{suggestion(name, known) or "."} '
+            f"Choose from {', '.join(known)}"
+        )
+
+
+def built_in_name(name: str) -> str | None:
+    name = _ALIASES.get(name.lower(), name.lower())
+    return name if name in FORMAT_NAMES else None
 
 
 def trace_format(name: str) -> TraceFormat:
-    if name not in FORMAT_NAMES:
-        hint = suggestion(name, FORMAT_NAMES) or f"; choose from {', '.join(FORMAT_NAMES)}"
-        raise InputError(f'unknown trace format "{name}"{hint}')
     found: TraceFormat = importlib.import_module(f"kvopt.trace.formats.{name}").FORMAT
     return found
 
 
-def recognise(file: InputFile) -> str:
-    """The format of the first row that any format knows.
-
-    If there is none the file is read as a standard trace, whose errors say what is wrong with it.
-    """
+def recognise(file: InputFile, options: TraceOptions) -> str | None:
+    """The format of the first row that any format knows; None if no line is a JSON object."""
+    unknown: list[str] = []
     for line in file.head().split(b"\n", _ROWS_TRIED)[:_ROWS_TRIED]:
         try:
             fields = json.loads(line)
         except (ValueError, RecursionError):
             continue
-        for name in FORMAT_NAMES:
-            if isinstance(fields, dict) and trace_format(name).recognises(fields):
-                return name
-    return STANDARD
+        if isinstance(fields, dict):
+            for name in FORMAT_NAMES:
+                if trace_format(name).recognises(fields, options):
+                    return name
+            unknown = unknown or list(fields)
+    if unknown:
+        shown = ", ".join(unknown[:_FIELDS_SHOWN])
+        raise InputError(
+            f"{file.name}: no trace format has the fields {shown:.200}; "
+            f"check their spelling, or pass --format ({', '.join(FORMAT_NAMES)}) to see what is "
+            "missing"
+        )
+    return None

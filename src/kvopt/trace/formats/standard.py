@@ -1,17 +1,13 @@
 """The reference Optimizer's trace: JSON lines of `get`, `write` and `request` events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 
-from kvopt.config.trace_options import TraceOptions
-from kvopt.trace.bad_lines import BadLines
 from kvopt.trace.event import PREFIX_QUERY, Count, Event, Int64, Kind, Query, TokenCount
-from kvopt.trace.formats.base import TraceFormat
+from kvopt.trace.formats.base import Reading, TraceFormat
 from kvopt.trace.ids import Ids
-from kvopt.trace.input_file import InputFile
-from kvopt.trace.json_lines import read_rows
 
 
 class _Row(msgspec.Struct, tag_field="type", kw_only=True):
@@ -46,27 +42,29 @@ _KINDS: dict[type, Kind] = {_Get: Kind.GET, _Write: Kind.WRITE, _Request: Kind.R
 _PLAIN_QUERY = Query()
 
 
-def _events(files: Sequence[InputFile], _: TraceOptions, bad_lines: BadLines) -> Iterator[Event]:
-    for file in files:
-        for line, row in read_rows(file, _ANY_ROW, "keys", bad_lines):
-            kind = _KINDS[type(row)]
-            yield Event(
-                kind,
-                row.instance_id,
-                row.timestamp_ns,
-                row.keys.keys,
-                0 if type(row) is _Write else row.input_len,
-                line,
-                file.index,
-                row.trace_id,
-                ttl_us=0 if type(row) is _Get else row.ttl_us,
-                query=None if type(row) is _Write else row.query(),
-            )
+def _events(reading: Reading) -> Iterator[Event]:
+    for file, line, row in reading.rows(_ANY_ROW, "keys"):
+        kind = _KINDS[type(row)]
+        yield Event(
+            kind,
+            row.instance_id,
+            row.timestamp_ns,
+            row.keys.keys,
+            0 if type(row) is _Write else row.input_len,
+            line,
+            file.index,
+            row.trace_id,
+            ttl_us=0 if type(row) is _Get else row.ttl_us,
+            query=None if type(row) is _Write else row.query(),
+        )
 
 
 FORMAT = TraceFormat(
     time_unit="ns",
-    recognises=lambda fields: "timestamp_ns" in fields and "keys" in fields,
+    recognises=lambda fields, _: (
+        ("timestamp_ns" in fields and "keys" in fields)
+        or (fields.get("type") in ("get", "write", "request") and "instance_id" in fields)
+    ),
     events=_events,
     one_row_per_request=False,
     strict=True,

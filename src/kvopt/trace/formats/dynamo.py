@@ -1,0 +1,103 @@
+"""NVIDIA Dynamo's request traces. Each recorded worker of each model is an instance."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from kvopt.config.trace_options import BlockTokens
+from kvopt.trace.event import Count, Event, Kind, TokenCount
+from kvopt.trace.formats.base import (
+    MILLISECOND_NS,
+    Milliseconds,
+    Reading,
+    TraceFormat,
+    as_instance_id,
+)
+from kvopt.trace.ids import AnyIds
+
+_SCHEMA = "dynamo.request.trace.v1"
+
+
+class _Worker(msgspec.Struct, frozen=True):
+    prefill_worker_id: int | str | None = None
+    prefill_dp_rank: int | None = None
+    decode_worker_id: int | str | None = None
+    decode_dp_rank: int | None = None
+
+    def name(self) -> str:
+        """Of the worker that computed the prompt. Each data-parallel rank has its own cache."""
+        worker, rank = self.prefill_worker_id, self.prefill_dp_rank
+        if worker is None:
+            worker, rank = self.decode_worker_id, self.decode_dp_rank
+        return "" if worker is None else f"{worker}.{rank}" if rank else str(worker)
+
+
+class _Replay(msgspec.Struct):
+    trace_block_size: BlockTokens
+    input_length: TokenCount
+    input_sequence_hashes: AnyIds
+
+
+class _Request(msgspec.Struct):
+    request_id: str = ""
+    model: str | None = None
+    request_received_ms: Milliseconds | None = None
+    total_time_ms: Milliseconds | None = None
+    cached_tokens: Count | None = None
+    worker: _Worker | None = None
+    replay: _Replay | None = None
+
+
+class _Event(msgspec.Struct):
+    schema: str = ""
+    event_type: str = ""
+    event_time_unix_ms: Milliseconds | None = None
+    request: _Request | None = None
+
+
+class _Row(_Event):
+    event: _Event | None = None  # if the line only wraps the event
+
+
+def _events(reading: Reading) -> Iterator[Event]:
+    for file, line, row in reading.rows(_Row, "input_sequence_hashes"):
+        event = row.event or row
+        request = event.request
+        if event.event_type and event.event_type != "request_end":
+            continue
+        if event.schema != _SCHEMA or not event.event_type:
+            reading.bad_lines.add(file, line, f"not an event of the schema {_SCHEMA}")
+        elif request is None or request.replay is None:
+            reading.bad_lines.add(file, line, "request.replay, with the block hashes, is missing")
+        elif (arrival_ms := _arrival_ms(event, request)) is None:
+            reading.bad_lines.add(file, line, "request.request_received_ms is missing")
+        else:
+            names = [request.model, request.worker and request.worker.name()]
+            yield Event(
+                Kind.REQUEST,
+                as_instance_id("@".join(map(str, filter(None, names))))
+                or reading.options.instance_id,
+                round(arrival_ms * MILLISECOND_NS),
+                request.replay.input_sequence_hashes.keys,
+                request.replay.input_length,
+                line,
+                file.index,
+                request.request_id,
+                block_size=request.replay.trace_block_size,
+                recorded_hit_tokens=request.cached_tokens,
+            )
+
+
+def _arrival_ms(event: _Event, request: _Request) -> float | None:
+    if request.request_received_ms is not None or event.event_time_unix_ms is None:
+        return request.request_received_ms
+    return max(0, event.event_time_unix_ms - (request.total_time_ms or 0))
+
+
+def _recognises(fields: Mapping[str, Any], _: object) -> bool:
+    event = fields.get("event", fields)
+    return isinstance(event, dict) and str(event.get("schema")).startswith("dynamo.")
+
+
+FORMAT = TraceFormat(time_unit="ms", recognises=_recognises, events=_events)

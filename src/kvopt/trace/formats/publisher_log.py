@@ -1,0 +1,140 @@
+"""KVCacheManager's event log, turned into reads and writes as the reference's converter does."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+
+from kvopt.config.units import INT64_MAX, SECOND_NS
+from kvopt.errors import warn
+from kvopt.trace.event import PREFIX_QUERY, Count, Event, Int64, Kind, Query, TokenCount
+from kvopt.trace.formats.base import MILLISECOND_NS, Reading, TraceFormat
+from kvopt.trace.formats.publisher_pairing import WaitingReads
+from kvopt.trace.ids import NO_IDS, Ids
+from kvopt.trace.input_file import InputFile
+from kvopt.trace.unique_times import UniqueTimes
+
+_UNFINISHED_WRITE_NS = 100 * MILLISECOND_NS
+_PLAIN_QUERY = Query()
+
+
+class _Row(msgspec.Struct):
+    type: str
+    source: str = ""
+    trigger_time_us: Annotated[int, msgspec.Meta(ge=0, le=(INT64_MAX - SECOND_NS) // 1000)] = 0
+    keys: Ids = NO_IDS
+    tokens: list[int] = []
+    input_len: TokenCount | None = None
+    input_length: TokenCount | None = None
+    input_tokens: TokenCount | None = None
+    query_type: str = PREFIX_QUERY
+    block_mask: list[bool] | Count = []
+    sw_size: Int64 = 0
+    location_spec_names: list[str] = []
+    write_session_id: str = ""
+    success_block: list[bool] | Count | None = None
+
+
+class _Log:
+    """The state of one pass. It carries over from file to file, since logs are rotated."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._times = UniqueTimes()
+        self._waiting = WaitingReads()
+        self._open: dict[tuple[str, str], tuple[Event, int]] = {}  # with its blocks to write
+        self._uncounted: dict[str, int] = {}  # instances with reads of unknown length
+        self._failed_count = self._cut_count = 0
+
+    def events(self) -> Iterator[Event]:
+        for file, line, row in self._reading.rows(_Row, "keys"):
+            instance_id = row.source or self._reading.options.instance_id
+            # The keys are copied, since a view would hold on to its whole chunk of the file.
+            event = Event(
+                Kind.WRITE,
+                instance_id,
+                row.trigger_time_us * 1000,
+                row.keys.keys.copy(),
+                0,
+                line,
+                file.index,
+                block_size=self._reading.chosen_block_size(instance_id),
+            )
+            session = instance_id, row.write_session_id
+            if row.type == "GetCacheLocation":
+                self._add_read(file, row, event)
+            elif row.type == "StartWriteCache" and row.write_session_id:
+                self._open[session] = event, len(event.keys) - _count_set(row.block_mask)
+            elif row.type == "FinishWriteCache" and session in self._open:
+                write, needed = self._open.pop(session)
+                if row.success_block is not None:
+                    self._failed_count += _count_set(row.success_block) < needed
+                write.timestamp_ns, write.file_index = event.timestamp_ns, file.index
+                write.line = line
+                yield from self._paired(write)
+        for write, _ in self._open.values():
+            write.timestamp_ns += _UNFINISHED_WRITE_NS
+            yield from self._paired(write)
+        yield from map(self._emitted, self._waiting)
+        self._warn()
+
+    def _add_read(self, file: InputFile, row: _Row, event: Event) -> None:
+        tokens = row.input_len or row.input_length or row.input_tokens or len(row.tokens)
+        if not tokens and not len(event.keys):
+            self._reading.bad_lines.add(file, event.line, "a read with neither keys nor tokens")
+            return
+        size = self._reading.chosen_block_size(event.instance_id)
+        if not tokens:
+            self._uncounted[event.instance_id] = size
+        event.kind, event.input_tokens = Kind.GET, tokens or len(event.keys) * size
+        event.query = Query(row.query_type, row.block_mask, row.sw_size, row.location_spec_names)
+        self._waiting.add(event)
+
+    def _paired(self, write: Event) -> Iterator[Event]:
+        if read := self._waiting.take_partner(write):
+            yield self._emitted(read)
+            if not self._reading.options.logged_write_keys:
+                write.keys = read.keys
+        yield self._emitted(write)
+
+    def _emitted(self, event: Event) -> Event:
+        event.timestamp_ns = self._times.take(event.instance_id, event.timestamp_ns)
+        if event.query is not None:
+            full_blocks = event.input_tokens // self._reading.chosen_block_size(event.instance_id)
+            self._cut_count += len(event.keys) > full_blocks + 1
+            event.keys = event.keys[:full_blocks]
+            if isinstance(event.query.block_mask, list):
+                event.query.block_mask = event.query.block_mask[: len(event.keys)]
+            if event.query == _PLAIN_QUERY:
+                event.query = None
+        return event
+
+    def _warn(self) -> None:
+        for instance_id, size in self._uncounted.items():
+            warn(
+                f'instance "{instance_id}" has reads with no token count; each key is taken as '
+                f"{size} tokens, which --instance-block-sizes changes"
+            )
+        if self._cut_count:
+            warn(
+                f"{self._cut_count:,} reads have more keys than their tokens fill, and were cut; "
+                "check the block size"
+            )
+        if self._failed_count or self._open:
+            warn(
+                f"{self._failed_count:,} failed and {len(self._open):,} unfinished writes "
+                "count as successful"
+            )
+
+
+def _count_set(mask: list[bool] | int) -> int:
+    return mask if isinstance(mask, int) else sum(mask)
+
+
+FORMAT = TraceFormat(
+    time_unit="us",
+    recognises=lambda fields, _: "trigger_time_us" in fields,
+    events=lambda reading: _Log(reading).events(),
+    one_row_per_request=False,
+    own_options=("logged_write_keys",),
+)

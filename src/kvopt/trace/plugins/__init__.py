@@ -1,0 +1,1 @@
+"""Trace formats that users add, written as for the reference Optimizer's converter."""
