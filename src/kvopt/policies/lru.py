@@ -7,11 +7,10 @@ from typing import Annotated
 
 import msgspec
 
-from kvopt.config.replay import EvictionParams, GroupConfig, InstanceConfig
 from kvopt.errors import warn
 from kvopt.policies.base import TierPolicy
 from kvopt.policies.plain_lru import PlainLru
-from kvopt.policies.setup import PolicySetup, PolicyType
+from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
 from kvopt.policies.sharded_lru import ShardedLru
 
 MAX_SHARDS = 2**20
@@ -38,8 +37,8 @@ def _create(setup: PolicySetup) -> TierPolicy:
     return ShardedLru(setup, params.shards, picks, amplification)
 
 
-def _check(params: Params, _: InstanceConfig, __: GroupConfig, ___: EvictionParams) -> None:
-    if params.shard_count is None:
+def _check(choice: PolicyChoice) -> None:
+    if choice.params.shard_count is None:
         warn(
             "lru with its default 1,024 shards is an approximation; "
             'for exact LRU set "shard_count": 1 in eviction_policy_params'

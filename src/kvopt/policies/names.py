@@ -9,13 +9,19 @@ from kvopt.config.cache_settings import DEFAULT_POLICY
 from kvopt.config.documents import convert_document
 from kvopt.config.replay import Config, GroupConfig, InstanceConfig
 from kvopt.errors import InputError, suggestion, warn
-from kvopt.policies.setup import PolicyType
+from kvopt.policies.setup import PolicyChoice, PolicyType
 
 REFERENCE_POLICIES = ("lru", "random_lru", "leaf_aware_lru", "ttl")
-POLICY_NAMES = (
+# Those that go by the past alone, so that a real engine could run them.
+ENGINE_POLICIES = (
     DEFAULT_POLICY,
     *REFERENCE_POLICIES,
+    "fifo",
+    "lfu",
+    "vllm",
+    "lmcache",
 )
+POLICY_NAMES = (*ENGINE_POLICIES, "optimal")
 
 # The reference's configs carry these whatever the policy, so they are never "unknown".
 _REFERENCE_PARAMS = {
@@ -51,14 +57,15 @@ def policy_params(instance: InstanceConfig) -> Any:
     return convert_document(params, schema, "eviction_policy_params")
 
 
-def check_policies(config: Config) -> None:
+def check_policies(config: Config, *, has_warmup: bool = False) -> None:
     """Refuses unknown policies, and settings that a policy cannot honour."""
     for group in config.instance_groups:
         for instance in group.instances:
+            name = instance.eviction_policy_type
             try:
-                policy, params = policy_type(instance.eviction_policy_type), policy_params(instance)
+                policy, params = policy_type(name), policy_params(instance)
                 if policy.check is not None:
-                    policy.check(params, instance, group, config.eviction_params)
+                    policy.check(PolicyChoice(name, params, group, config, has_warmup))
             except InputError as error:
                 raise InputError(f'instance "{instance.instance_id}": {error}') from error
         _warn_of_unused_ttl(group)

@@ -21,6 +21,9 @@ cdef class BlockQueues:
     cdef void push(self, int32_t queue, int32_t block) noexcept
     cdef void push_oldest(self, int32_t queue, int32_t block) noexcept
 
+    @cython.locals(node=int32_t)
+    cdef void start_ring(self, int32_t block) noexcept
+
     @cython.locals(older=int32_t, newer=int32_t)
     cdef void unlink(self, int32_t block) noexcept
 

@@ -50,6 +50,11 @@ class BlockQueues:
     def push_oldest(self, queue: int, block: int) -> None:
         self.insert_after(block, -1 - queue)
 
+    def start_ring(self, block: int) -> None:
+        """Makes the block a ring of its own, with no sentinel, for others to be inserted into."""
+        node = block + self._queue_count
+        self._older[node] = self._newer[node] = node
+
     def unlink(self, block: int) -> None:
         older = self._older[block + self._queue_count]
         newer = self._newer[block + self._queue_count]

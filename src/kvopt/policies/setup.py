@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kvopt.config.replay import EvictionParams, GroupConfig, InstanceConfig
+from kvopt.config.replay import INSTANCE_PRECISE, Config, GroupConfig
+from kvopt.config.units import INT64_MAX
+from kvopt.errors import InputError
 from kvopt.trace.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -32,6 +34,42 @@ class PolicySetup:
     schedule: Schedule | None
     instance: int
 
+    @property
+    def limit_blocks(self) -> int:
+        return INT64_MAX if self.limit_bytes is None else self.limit_bytes // self.block_bytes
+
+
+@dataclass(frozen=True)
+class PolicyChoice:
+    """A policy as a config chooses it, with the settings around it, for its `check`."""
+
+    name: str
+    params: Any
+    group: GroupConfig
+    config: Config
+    has_warmup: bool
+
+    @property
+    def is_precise(self) -> bool:
+        return self.config.eviction_params.eviction_mode == INSTANCE_PRECISE
+
+    def require_one_tier(self) -> None:
+        if len(self.group.tiers()) > 1:
+            raise InputError(
+                f"{self.name} cannot run with several tiers; use one tier, or the policy prefix_lru"
+            )
+
+    def require_own_pool(self) -> None:
+        """For a policy that decides by itself how much to evict."""
+        if len(self.group.instances) > 1:
+            raise InputError(
+                f"{self.name} cannot share its capacity; give each instance a group of its own"
+            )
+        if not self.is_precise:
+            raise InputError(
+                f"{self.name} decides how much to evict; set eviction_mode to {INSTANCE_PRECISE}"
+            )
+
 
 @dataclass(frozen=True)
 class PolicyType:
@@ -44,4 +82,4 @@ class PolicyType:
     expires: bool = False  # the group's TTL applies
     needs_segments: bool = False
     # Raises InputError for settings that the policy cannot honour, and warns of doubtful ones.
-    check: Callable[[Any, InstanceConfig, GroupConfig, EvictionParams], None] | None = None
+    check: Callable[[PolicyChoice], None] | None = None

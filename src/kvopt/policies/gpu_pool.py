@@ -1,0 +1,84 @@
+"""What the models of vLLM and SGLang share: a pool that serves one request at a time.
+
+Such an engine makes room before it computes, for the whole prompt, partial block included. So
+these policies evict as a write begins, and hand over their victims when they are asked for them.
+"""
+
+from kvopt.errors import InputError
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.blocks import BlockList
+from kvopt.policies.setup import PolicyChoice, PolicySetup
+
+
+class GpuPool(TierPolicy):
+    def __init__(self, setup: PolicySetup) -> None:
+        TierPolicy.__init__(self, setup)
+        self.used_slots = 0
+        self._slot_count = setup.limit_blocks
+        self._block_size = setup.block_size
+        self._block_bytes = setup.block_bytes
+        self._evicted = BlockList()
+
+    def look_up(self, hit_count: int) -> None:
+        """A read hits this many of the request's blocks."""
+        raise NotImplementedError
+
+    def serve(self, hit_count: int, missing_slots: int) -> None:
+        """Frees at least `missing_slots` outside the hits, and stores the rest of the request."""
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        raise NotImplementedError
+
+    def lose(self, block: int) -> None:
+        """The block's last copy was evicted."""
+        # A last block that was withheld from the hits is about to be stored again.
+        blocks = self.request.blocks
+        if blocks.size == 0 or block != blocks.ids[blocks.size - 1]:
+            self._evicted.append(block)
+
+    def begin(self) -> None:
+        if not self.admits():
+            return
+        hit_count = self.cap_hits()
+        if self.request.is_write:
+            free_slots = self._slot_count - self.used_slots
+            self.serve(hit_count, self._prompt_slots() - hit_count - free_slots)
+        else:
+            self.look_up(hit_count)
+
+    def cap_hits(self) -> int:
+        """The last token is always computed, since its logits are needed."""
+        if not self.admits():
+            return 0
+        request = self.request
+        is_whole_prompt = 0 < request.input_tokens <= request.cached_prefix * self._block_size
+        return request.cached_prefix - is_whole_prompt
+
+    def admits(self) -> bool:
+        return self._prompt_slots() <= self._slot_count
+
+    def remove(self, blocks: BlockList) -> None:
+        """Nothing expires here, so the cache is being cleared."""
+        self.used_slots = 0
+        self.clear()
+
+    def excess_bytes(self, used_bytes: int, limit_bytes: int) -> int:
+        return self._evicted.size * self._block_bytes
+
+    def evict(self, count: int, victims: BlockList) -> None:
+        for position in range(self._evicted.size):
+            victims.append(self._evicted.ids[position])
+        self._evicted.size = 0
+
+    def _prompt_slots(self) -> int:
+        tokens = self.request.input_tokens
+        slots = tokens // self._block_size + (tokens % self._block_size > 0)
+        return max(slots, self.request.blocks.size)
+
+
+def check_pool(choice: PolicyChoice) -> None:
+    choice.require_one_tier()
+    choice.require_own_pool()
+    if choice.config.trace_replay.partial_blocks:
+        raise InputError(f"{choice.name} caches full blocks only; leave out --partial-blocks")

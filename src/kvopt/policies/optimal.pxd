@@ -1,0 +1,34 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from kvopt.policies.base cimport TierPolicy
+from kvopt.policies.blocks cimport BlockList
+from kvopt.policies.heap cimport BlockHeap
+from kvopt.policies.next_reads cimport NextReads
+from kvopt.policies.queues cimport BlockQueues
+
+
+cdef class Optimal(TierPolicy):
+    cdef NextReads _next_reads
+    cdef BlockQueues _queues  # by the number of the next read
+    cdef BlockHeap _queues_in_use  # furthest first; some may have run empty
+    cdef uint8_t[::1] _held  # by block
+
+    cpdef reserve(self, const int64_t[::1] block_keys)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef begin(self)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef add(self, BlockList blocks)
+
+    cdef touch(self, BlockList blocks)
+
+    @cython.locals(position=Py_ssize_t)
+    cdef remove(self, BlockList blocks)
+
+    @cython.locals(start=Py_ssize_t, position=Py_ssize_t, furthest=int32_t)
+    cdef evict(self, Py_ssize_t count, BlockList victims)
+
+    @cython.locals(read=int32_t)
+    cdef _enqueue(self, int32_t block)

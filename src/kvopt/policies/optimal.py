@@ -1,0 +1,116 @@
+"""Belady's rule: evict the block whose next read is furthest away, the deeper one on a tie.
+
+A block is read whenever one of its descendants is, so the rule never breaks a prefix, and with
+one tier, full blocks and immediate writes no policy gets more hits.
+
+Blocks wait in one queue for each future read. A request is visited tail first, so in every queue
+a block stands ahead of its ancestors.
+"""
+
+import numpy as np
+
+from kvopt.arrays import Int64s, grown
+from kvopt.errors import InputError, warn
+from kvopt.policies.base import TierPolicy
+from kvopt.policies.blocks import BlockList
+from kvopt.policies.heap import BlockHeap
+from kvopt.policies.next_reads import NextReads
+from kvopt.policies.queues import BlockQueues
+from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
+from kvopt.trace.event import Kind
+from kvopt.trace.schedule import Schedule
+
+
+class Optimal(TierPolicy):
+    def __init__(self, setup: PolicySetup, schedule: Schedule) -> None:
+        TierPolicy.__init__(self, setup)
+        self._next_reads = next_reads = NextReads(schedule, setup.instance)
+        self._queues = BlockQueues(next_reads.never + 1)
+        self._queues_in_use = BlockHeap()
+        self._queues_in_use.reserve(next_reads.never + 1)
+        self._held = np.zeros(0, np.uint8)
+
+    def reserve(self, block_keys: Int64s) -> None:
+        self._queues.reserve(len(block_keys))
+        self._held = grown(self._held, len(block_keys))
+
+    def begin(self) -> None:
+        """A read moves on the next read of all its blocks, even those that it will not touch."""
+        if self.request.is_write:
+            return
+        blocks = self.request.blocks
+        self._next_reads.advance(blocks)
+        for position in range(blocks.size - 1, -1, -1):
+            if self._held[blocks.ids[position]]:
+                self._enqueue(blocks.ids[position])
+
+    def add(self, blocks: BlockList) -> None:
+        for position in range(blocks.size):
+            self._enqueue(blocks.ids[position])
+
+    def touch(self, blocks: BlockList) -> None:
+        self.add(blocks)
+
+    def remove(self, blocks: BlockList) -> None:
+        self._queues.unlink_all(blocks)
+        for position in range(blocks.size):
+            self._held[blocks.ids[position]] = 0
+
+    def evict(self, count: int, victims: BlockList) -> None:
+        start = victims.size
+        while victims.size - start < count and self._queues_in_use.size:
+            furthest = self._queues_in_use.least()
+            self._queues.pop_oldest(furthest, count - (victims.size - start), victims)
+            if self._queues.oldest(furthest) < 0:
+                self._queues_in_use.discard(furthest)
+        for position in range(start, victims.size):
+            self._held[victims.ids[position]] = 0
+
+    def _enqueue(self, block: int) -> None:
+        if self._held[block]:
+            self._queues.unlink(block)
+        self._held[block] = 1
+        read = self._next_reads.of_block[block]
+        self._queues.push(read, block)
+        if not self._queues_in_use.holds(read):
+            self._queues_in_use.put(read, -read, 0)
+
+
+def _create(setup: PolicySetup) -> TierPolicy:
+    if setup.schedule is None:
+        raise InputError(
+            "optimal needs the whole trace in advance, so it cannot serve single calls; "
+            "replay a trace, or choose another policy"
+        )
+    if setup.limit_bytes is None:
+        return TierPolicy(setup)
+    if not _writes_are_immediate(setup.schedule, setup.instance):
+        _warn_of_estimate("writes that do not directly follow their reads")
+    return Optimal(setup, setup.schedule)
+
+
+def _writes_are_immediate(schedule: Schedule, instance: int) -> bool:
+    events = schedule.event[schedule.instance == instance]
+    all_requests = (schedule.trace.kind[events] == Kind.REQUEST).all()
+    return bool(all_requests) and np.array_equal(events[::2], events[1::2])
+
+
+def _check(choice: PolicyChoice) -> None:
+    tiers = choice.group.tiers()
+    doubts = {
+        "several tiers": len(tiers) > 1,
+        "a capacity that instances share": len(choice.group.instances) > 1,
+        "a rough eviction mode": not choice.is_precise,
+        "partial blocks": choice.config.trace_replay.partial_blocks,
+        "a warm-up": choice.has_warmup,
+    }
+    reasons = [reason for reason, applies in doubts.items() if applies]
+    if reasons and any(tier.limit_bytes is not None for tier in tiers):
+        _warn_of_estimate(" and ".join(reasons))
+
+
+def _warn_of_estimate(reason: str) -> None:
+    warn(f"with {reason}, optimal is a clairvoyant estimate, not a true bound")
+
+
+POLICY = PolicyType(_create, tail_first=True, touches_on_write=True, check=_check)
