@@ -7,12 +7,11 @@ import msgspec
 import numpy as np
 
 from kvopt.arrays import Int64s, grown
-from kvopt.config.replay import EvictionParams, GroupConfig, InstanceConfig
 from kvopt.errors import InputError
 from kvopt.policies.base import TierPolicy
 from kvopt.policies.blocks import BlockList
 from kvopt.policies.candidates import Candidates
-from kvopt.policies.setup import PolicySetup, PolicyType
+from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
 
 _SEED = 0x12345678ABCDEF01
 _DEFAULT_RATE = 0.1
@@ -104,8 +103,9 @@ class RandomLru(TierPolicy):
         self._slots[block] = 0
 
 
-def _check(params: Params, _: InstanceConfig, __: GroupConfig, eviction: EvictionParams) -> None:
-    batch_size = eviction.eviction_batch_size_per_instance
+def _check(choice: PolicyChoice) -> None:
+    params: Params = choice.params
+    batch_size = choice.config.eviction_params.eviction_batch_size_per_instance
     if params.sample_size(batch_size) == 0:
         raise InputError(
             f"sample_rate {params.sample_rate:g} is above the batch size {batch_size}, "
