@@ -1,1 +1,4 @@
-"""The online service: gRPC, HTTP, registry, metrics and the KVCM subscriber."""
+"""The online service: hit rates of live traffic, over gRPC and HTTP. It needs the extra `serve`.
+
+`client.Client` talks to it, and `server.Server` runs it inside another program.
+"""

@@ -1,0 +1,169 @@
+"""The two models of an instance's caches: full attention, and linear attention.
+
+Lists "by cache" have an entry for each of the group's capacities, then one for an unlimited cache
+if the group asks for theoretical results.
+"""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
+
+from kvopt.arrays import Int64s
+from kvopt.config.online import OnlineGroup, OnlineInstance
+from kvopt.config.units import INT64_MAX, SECOND_NS
+from kvopt.errors import InputError
+from kvopt.litehit.keyed import KeyedRecency
+from kvopt.service.linear_caches import LinearCaches
+from kvopt.service.settings import ServerSettings
+
+_MRC_PERCENT = 95
+# The reference's own estimates, which dashboards may have been calibrated to.
+_ENTRY_BYTES, _TTL_RECORD_BYTES = 200, 104
+
+
+class Usage(NamedTuple):
+    unique_keys: int
+    evicted_blocks: int
+    expired_blocks: int
+    memory_bytes: int
+    kv_cache_bytes: int
+
+
+class Attention(ABC):
+    unmeasured_rate: float  # what stands for the theoretical rate when it is off
+
+    @abstractmethod
+    def visit(self, keys: Int64s, input_tokens: int, time_ns: int) -> list[int]:
+        """Handles one request, and returns its hit blocks by cache."""
+
+    @abstractmethod
+    def hit_rate(self, hit_blocks: int, blocks: int, input_tokens: int) -> float: ...
+
+    @abstractmethod
+    def entry_counts(self) -> list[int]:
+        """By cache."""
+
+    @abstractmethod
+    def usage(self) -> Usage: ...
+
+    @abstractmethod
+    def forgotten_blocks(self) -> int:
+        """How many were dropped only because `max_tracked_blocks` was reached."""
+
+    def take_mrc_bytes(self) -> int | None:
+        """The least capacity with 95% of an unlimited cache's hits since the last call."""
+        return None
+
+    def hit_age_counts(self) -> dict[str, int]:
+        """By the label of each bucket."""
+        return {}
+
+
+class FullAttention(Attention):
+    unmeasured_rate = -1.0
+
+    def __init__(self, group: OnlineGroup, instance: OnlineInstance, settings: ServerSettings):
+        self._block_size = instance.block_size
+        self._block_bytes = instance.sizes().full_bytes
+        self._capacities = instance.capacity_blocks(group)
+        if group.enable_theoretical_max_cache:
+            self._capacities.append(INT64_MAX)
+        self._order = KeyedRecency(group.ttl_ns, settings.max_tracked_blocks)
+        # By capacity: how many more of the pooled thresholds equal it than equal the one before.
+        self._threshold_steps: defaultdict[int, int] = defaultdict(int)
+        self._pools_thresholds = settings.reports_periodically
+
+    def visit(self, keys: Int64s, input_tokens: int, time_ns: int) -> list[int]:
+        if len(keys) != input_tokens // self._block_size:
+            raise InputError(
+                f"block_keys has {len(keys):,} keys, but {input_tokens:,} tokens make "
+                f"{input_tokens // self._block_size:,} full blocks of {self._block_size}; "
+                "send one key for each full block"
+            )
+        hits = [0] * len(self._capacities)
+        for first, length in self._order.visit(keys, time_ns).tolist():
+            end = first + length
+            for cache, capacity in enumerate(self._capacities):
+                if capacity >= first:
+                    hits[cache] += length if capacity >= end else capacity - first + 1
+            if self._pools_thresholds:
+                self._threshold_steps[first] += 1
+                self._threshold_steps[end] -= 1
+        return hits
+
+    def hit_rate(self, hit_blocks: int, blocks: int, input_tokens: int) -> float:
+        return hit_blocks * self._block_size / input_tokens if input_tokens else 0.0
+
+    def entry_counts(self) -> list[int]:
+        live = self._order.recency.live_count
+        return [min(live, capacity) for capacity in self._capacities]
+
+    def usage(self) -> Usage:
+        live, expired = self._order.recency.live_count, self._order.recency.expired_count
+        return Usage(live, expired, expired, self._order.memory_bytes, live * self._block_bytes)
+
+    def forgotten_blocks(self) -> int:
+        return self._order.recency.forgotten_count
+
+    def take_mrc_bytes(self) -> int:
+        steps, self._threshold_steps = self._threshold_steps, defaultdict(int)
+        pooled = -sum(capacity * step for capacity, step in steps.items())
+        wanted = -(-pooled * _MRC_PERCENT // 100)
+        hits_per_block = 0
+        for first, end in pairwise(sorted(steps)):
+            hits_per_block += steps[first]
+            if wanted <= hits_per_block * (end - first):
+                return (first + (wanted - 1) // hits_per_block) * self._block_bytes
+            wanted -= hits_per_block * (end - first)
+        return 0
+
+
+class LinearAttention(Attention):
+    unmeasured_rate = 0.0
+
+    def __init__(self, group: OnlineGroup, instance: OnlineInstance, settings: ServerSettings):
+        self._sizes = instance.sizes()
+        self._has_ttl = group.ttl_seconds > 0
+        self._age_bounds_seconds = sorted(set(settings.hit_age_buckets_seconds))
+        self._caches = LinearCaches(
+            group.capacity_bytes,
+            unlimited=group.enable_theoretical_max_cache,
+            full_bytes=self._sizes.full_bytes,
+            checkpoint_bytes=self._sizes.checkpoint_bytes,
+            step=instance.linear_step,
+            ttl_ns=group.ttl_ns,
+            age_bounds_ns=[seconds * SECOND_NS for seconds in self._age_bounds_seconds],
+            max_blocks=settings.max_tracked_blocks,
+        )
+
+    def visit(self, keys: Int64s, input_tokens: int, time_ns: int) -> list[int]:
+        return self._caches.visit(keys, time_ns)
+
+    def hit_rate(self, hit_blocks: int, blocks: int, input_tokens: int) -> float:
+        return hit_blocks / blocks if blocks else 0.0
+
+    def entry_counts(self) -> list[int]:
+        return list(self._caches.entry_counts)
+
+    def usage(self) -> Usage:
+        caches, entries = self._caches, self.entry_counts()
+        checkpoints = int(caches.checkpoint_counts[len(entries) - 1])
+        records = caches.tracked_count if self._has_ttl else 0
+        return Usage(
+            unique_keys=caches.unique_count,
+            evicted_blocks=caches.evicted_count,
+            expired_blocks=caches.expired_count,
+            memory_bytes=_ENTRY_BYTES * sum(entries) + _TTL_RECORD_BYTES * records,
+            kv_cache_bytes=(entries[-1] - checkpoints) * self._sizes.full_bytes
+            + checkpoints * self._sizes.checkpoint_bytes,
+        )
+
+    def forgotten_blocks(self) -> int:
+        return self._caches.forgotten_count
+
+    def hit_age_counts(self) -> dict[str, int]:
+        if not self._has_ttl:
+            return {}
+        labels = [*(f"{seconds}s" for seconds in self._age_bounds_seconds), "inf"]
+        return dict(zip(labels, self._caches.age_counts, strict=True))

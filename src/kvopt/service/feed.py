@@ -1,0 +1,60 @@
+"""Sends a trace's reads to a running service."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from kvopt import progress
+from kvopt.config.online import OnlineGroup, OnlineInstance
+from kvopt.errors import InputError, warn
+from kvopt.service.client import Client
+from kvopt.service.status import Code, ServiceError
+from kvopt.trace.trace import Trace
+
+
+def install(client: Client, group: OnlineGroup, instance: OnlineInstance) -> None:
+    """Registers an instance in a group of its own, in place of any earlier pair of these names."""
+    if group.name not in (existing.name for existing in client.groups()):
+        client.create_group(group)
+    else:
+        for summary in client.summaries(group.name):
+            if summary.instance_id == instance.instance_id:
+                client.remove_instance(instance.instance_id)
+        client.update_group(group)
+    client.register(instance)
+
+
+def send_reads(client: Client, trace: Trace, instances: Mapping[str, OnlineInstance]) -> None:
+    """As fast as the service answers, in time order, with the first stamped now.
+
+    `instances` says where each of the trace's instances goes. Block ids are sent as the keys:
+    each stands for a whole prefix, so they are chained and cannot collide.
+    """
+    events = trace.time_order()
+    events = events[trace.is_read()[events]]
+    if not len(events):
+        raise InputError(f"{trace.source.name} holds no reads, and the service takes nothing else")
+    targets = [instances[instance_id] for instance_id in trace.instance_ids]
+    block_sizes = np.array([target.block_size for target in targets], np.int64)[trace.instance]
+    key_counts = np.minimum(trace.key_count, trace.input_tokens // block_sizes)
+    input_tokens = np.minimum(trace.input_tokens, (key_counts + 1) * block_sizes - 1)
+    if shortened := np.count_nonzero((input_tokens < trace.input_tokens)[events]):
+        warn(
+            f"{shortened:,} reads lack keys for some full blocks, which the service refuses; "
+            "they were sent with shorter lengths, so the hit rates come out higher"
+        )
+    shift_ns = time.time_ns() - int(trace.timestamp_ns[events[0]])
+    with progress.task("Sending", len(events)) as advance:
+        for event in events.tolist():
+            try:
+                client.query(
+                    targets[trace.instance[event]].instance_id,
+                    trace.block_ids(event)[: key_counts[event]],
+                    int(input_tokens[event]),
+                    int(trace.timestamp_ns[event]) + shift_ns,
+                )
+            except ServiceError as error:
+                raise ServiceError(error.code, f"{trace.place(event)}: {error}") from error
+            advance(1)

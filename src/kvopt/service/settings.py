@@ -1,0 +1,148 @@
+"""The server's settings: a JSON file, overridden by `-e`, overridden by the environment."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from kvopt.config.documents import convert_document, parse_json, read_json
+from kvopt.config.online import MAX_TTL_SECONDS
+from kvopt.errors import InputError, suggestion, warn
+from kvopt.files import StrPath
+from kvopt.litehit.keyed import MAX_LIVE_KEYS
+
+_PREFIX = "kvcm_optimizer."
+_AGE_VARIABLE = "KVCM_HIT_AGE_BUCKET_THRESHOLDS"
+_INT32_MAX = 2**31 - 1
+
+_Port = Annotated[int, Meta(ge=0, le=65535)]  # 0 picks a free one
+_Count = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
+_AtMostInt32 = Annotated[int, Meta(le=_INT32_MAX)]
+_Blocks = Annotated[int, Meta(ge=1, le=MAX_LIVE_KEYS)]
+_AgeSeconds = Annotated[int, Meta(ge=1, le=MAX_TTL_SECONDS)]
+
+
+class Subscription(msgspec.Struct, frozen=True):
+    """One KVCM deployment to follow."""
+
+    enable: bool = False
+    service_discovery_url: str = ""
+    consumer_id: str = "online-optimizer"
+    discovery_refresh_interval_ms: _AtMostInt32 = 5000
+    # For the groups that the subscription creates.
+    group_ttl_seconds: Annotated[int, Meta(ge=0, le=MAX_TTL_SECONDS)] = 0
+    group_theoretical_max_cache: bool = False
+
+    def __post_init__(self) -> None:
+        if self.enable and not self.consumer_id:
+            raise ValueError("consumer_id is empty; give it a name for KVCM's logs")
+        if self.enable and self.discovery_refresh_interval_ms <= 0:
+            raise ValueError("discovery_refresh_interval_ms must be above 0")
+
+
+class ListedSubscription(Subscription, frozen=True):
+    enable: bool = True
+
+
+class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
+    bind_address: str = "127.0.0.1"
+    rpc_port: _Port = 50052
+    http_port: _Port = 8082
+    io_thread_num: _AtMostInt32 = 4
+    registry_storage_uri: str = ""
+    metrics_reporter_type: str = "local"  # the reference's; it has no effect there either
+    metrics_report_interval_ms: _AtMostInt32 = 10_000
+    enable_prometheus: bool = True
+    prometheus_prefix: str = "kvcm_optimizer"
+    hit_age_buckets_seconds: tuple[_AgeSeconds, ...] = (5, 30, 60, 120, 300, 600, 1800, 3600, 7200)
+    legacy_names: bool = False
+    max_message_bytes: _Count = 16 * 2**20
+    max_keys_per_query: _Blocks = 2**19
+    max_groups: _Count = 1024
+    max_instances: _Count = 1024
+    max_tracked_blocks: _Blocks = 30_000_000
+    kvcm_event_subscription: Subscription = Subscription()
+    kvcm_event_subscriptions: tuple[ListedSubscription, ...] = ()
+
+    def __post_init__(self) -> None:
+        urls = [subscription.service_discovery_url for subscription in self.subscriptions]
+        if len(set(urls)) < len(urls):
+            raise ValueError(
+                "two subscriptions have the same service_discovery_url, "
+                "which would count each request twice; keep one"
+            )
+
+    @property
+    def reports_periodically(self) -> bool:
+        return self.enable_prometheus and self.metrics_report_interval_ms > 0
+
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        given = (self.kvcm_event_subscription, *self.kvcm_event_subscriptions)
+        return [subscription for subscription in given if subscription.enable]
+
+
+def load_settings(
+    path: StrPath | None, assignments: Sequence[str], environment: Mapping[str, str]
+) -> ServerSettings:
+    """`assignments` are the `key=value` arguments of `-e`."""
+    document = {} if path is None else read_json(path)
+    source = "settings" if path is None else str(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{source} should hold one JSON object")
+    defaults = dict(_flattened(ServerSettings(), _PREFIX))
+    overrides = _assigned(assignments, defaults)
+    for key in defaults:
+        if text := environment.get(key) or environment.get(key.replace(".", "_")):
+            overrides[key] = text
+    for key, text in overrides.items():
+        parent, _, name = key.removeprefix(_PREFIX).rpartition(".")
+        fields = document.setdefault(parent, {}) if parent else document
+        if isinstance(fields, dict):  # anything else is refused below
+            fields[name] = _parsed(key, text, defaults[key])
+    if bounds := _age_bounds(environment.get(_AGE_VARIABLE, "")):
+        document["hit_age_buckets_seconds"] = bounds
+    if overrides and path is not None:
+        source += " with its overrides"
+    return convert_document(document, ServerSettings, source)
+
+
+def _flattened(settings: msgspec.Struct, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in msgspec.structs.asdict(settings).items():
+        if isinstance(value, msgspec.Struct):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _assigned(assignments: Sequence[str], known: Mapping[str, Any]) -> dict[str, str]:
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"-e {assignment}: write key=value, as in {_PREFIX}rpc_port=50052")
+        if key not in known:
+            full_key = _PREFIX + key.removeprefix(_PREFIX)
+            warn(f'-e: unknown key "{key}" is ignored{suggestion(full_key, known)}')
+        elif text:
+            values[key] = text
+    return values
+
+
+def _parsed(key: str, text: str, default: object) -> object:
+    if isinstance(default, bool):
+        if text not in ("true", "false"):
+            warn(f'{key}: "{text}" counts as false; only "true" is true')
+        return text == "true"
+    if isinstance(default, int):
+        if not re.fullmatch(r"[+-]?[0-9]{1,20}", text):
+            raise InputError(f'{key}: "{text}" is not a whole number')
+        return int(text)
+    return text if isinstance(default, str) else parse_json(text, key)
+
+
+def _age_bounds(text: str) -> list[int]:
+    numbers = [int(item) for item in text.split(",") if re.fullmatch(r"\s*[0-9]{1,20}\s*", item)]
+    return [seconds for seconds in numbers if 0 < seconds <= MAX_TTL_SECONDS]

@@ -1,0 +1,132 @@
+"""One registered instance at work: its caches and its totals. A reset makes a new one."""
+
+import logging
+import threading
+from operator import add
+from typing import NamedTuple
+
+from kvopt.arrays import Int64s
+from kvopt.config.online import OnlineGroup, OnlineInstance
+from kvopt.config.units import INT64_MAX
+from kvopt.service.attention import FullAttention, LinearAttention
+from kvopt.service.results import (
+    CapacitySummary,
+    DebugInfo,
+    InstanceSummary,
+    TheoreticalSummary,
+)
+from kvopt.service.settings import ServerSettings
+from kvopt.trace.chaining import chain_keys
+
+# Each client has series of its own, and addresses come and go.
+MAX_CLIENTS_REMEMBERED = 256
+
+_log = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    """Of one query. The lists are by cache, as in `attention`."""
+
+    blocks: int
+    input_tokens: int
+    hit_blocks: list[int]
+    entry_counts: list[int]
+
+
+class Report(NamedTuple):
+    """What the periodic metrics show."""
+
+    summary: InstanceSummary
+    mrc_bytes: int | None
+    hit_age_counts: dict[str, int]
+    forgotten_blocks: int
+
+
+class Simulation:
+    """Safe to share between threads. Reading it changes no later hit."""
+
+    def __init__(self, group: OnlineGroup, instance: OnlineInstance, settings: ServerSettings):
+        self.group = group
+        self.instance = instance
+        model = LinearAttention if instance.linear_step else FullAttention
+        self.attention = model(group, instance, settings)
+        self.report: Report | None = None
+        self._lock = threading.Lock()
+        self._latest_by_client: dict[str, Outcome] = {}
+        self._queries = self._blocks = self._input_tokens = 0
+        self._hit_blocks = [0] * len(self.attention.entry_counts())
+        self._has_forgotten = False
+
+    def query(self, keys: Int64s, input_tokens: int, time_ns: int, client_ip: str) -> Outcome:
+        if self.group.enable_prefix_hash:
+            keys = chain_keys(keys)
+        with self._lock:
+            hits = self.attention.visit(keys, input_tokens, time_ns)
+            outcome = Outcome(len(keys), input_tokens, hits, self.attention.entry_counts())
+            self._queries += 1
+            self._blocks += outcome.blocks
+            self._input_tokens += input_tokens
+            self._hit_blocks = list(map(add, self._hit_blocks, hits))
+            if outcome.blocks:
+                self._remember(client_ip, outcome)
+            if not self._has_forgotten and self.attention.forgotten_blocks():
+                self._has_forgotten = True
+                _log.warning(
+                    'instance "%s" reached max_tracked_blocks and now forgets its oldest blocks; '
+                    "results for larger caches are lower bounds; raise it, or set a TTL",
+                    self.instance.instance_id,
+                )
+        return outcome
+
+    def hit_rates(self, outcome: Outcome) -> list[float]:
+        blocks, input_tokens, hit_blocks, _ = outcome
+        return [self.attention.hit_rate(hits, blocks, input_tokens) for hits in hit_blocks]
+
+    def latest_by_client(self) -> dict[str, Outcome]:
+        with self._lock:
+            return dict(self._latest_by_client)
+
+    def summary(self) -> InstanceSummary:
+        with self._lock:
+            return self._summary()
+
+    def renew_report(self) -> None:
+        """Ends the interval that `mrc` is measured over, and starts the next."""
+        with self._lock:
+            self.report = Report(
+                self._summary(),
+                self.attention.take_mrc_bytes(),
+                self.attention.hit_age_counts(),
+                self.attention.forgotten_blocks(),
+            )
+
+    def _remember(self, client_ip: str, outcome: Outcome) -> None:
+        latest = self._latest_by_client
+        if latest.pop(client_ip, None) is None and len(latest) == MAX_CLIENTS_REMEMBERED:
+            del latest[next(iter(latest))]
+        latest[client_ip] = outcome
+
+    def _summary(self) -> InstanceSummary:
+        hits, usage = self._hit_blocks, self.attention.usage()
+        rates = self.hit_rates(Outcome(self._blocks, self._input_tokens, hits, []))
+        linear_step = self.instance.linear_step
+        return InstanceSummary(
+            instance_id=self.instance.instance_id,
+            instance_group=self.group.name,
+            total_queries=self._queries,
+            total_blocks_queried=self._blocks,
+            total_input_tokens=0 if linear_step else min(self._input_tokens, INT64_MAX),
+            capacity_summaries=list(map(CapacitySummary, self.group.capacity_gb, hits, rates)),
+            theoretical_summary=TheoreticalSummary(hits[-1], rates[-1])
+            if self.group.enable_theoretical_max_cache
+            else TheoreticalSummary(0, self.attention.unmeasured_rate),
+            debug_info=DebugInfo(
+                block_size=self.instance.block_size,
+                unique_keys=usage.unique_keys,
+                linear_step=linear_step,
+                eviction_count=usage.evicted_blocks,
+                memory_usage_bytes=usage.memory_bytes,
+                kv_cache_usage_bytes=min(usage.kv_cache_bytes, INT64_MAX),
+                ttl_eviction_count=usage.expired_blocks,
+            ),
+        )

@@ -1,0 +1,124 @@
+"""Follows one KVCM deployment: finds its leader, copies its configuration, keeps one stream."""
+
+import logging
+import threading
+from contextlib import suppress
+
+import grpc
+
+from kvopt.service.addresses import is_address, joined, open_channel, unary_call
+from kvopt.service.api import Api
+from kvopt.service.discovery import open_discovery
+from kvopt.service.event_stream import EventStream
+from kvopt.service.kvcm_sync import ConfigurationSync
+from kvopt.service.metrics import SubscriptionCounts
+from kvopt.service.registry import Registry
+from kvopt.service.schema import KVCM_METHODS, Message
+from kvopt.service.settings import Subscription
+from kvopt.service.status import Code
+
+_DEADLINE_SECONDS = 1.0
+# Events of an instance that cannot be registered would otherwise start cycles without a pause.
+_LEAST_PAUSE_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class _NoAnswerError(Exception):
+    pass
+
+
+class Subscriber:
+    def __init__(
+        self, subscription: Subscription, registry: Registry, api: Api, max_message_bytes: int
+    ) -> None:
+        self.counts = SubscriptionCounts(subscription.service_discovery_url)
+        self._subscription = subscription
+        self._api = api
+        self._max_message_bytes = max_message_bytes
+        self._discovery = open_discovery(subscription.service_discovery_url)
+        self._sync = ConfigurationSync(registry, subscription)
+        self._stream: EventStream | None = None
+        self._woken = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="kvcm-refresh", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, grace_seconds: float) -> None:
+        self._stopped.set()
+        self._woken.set()
+        self._thread.join(grace_seconds)
+
+    def _run(self) -> None:
+        interval = self._subscription.discovery_refresh_interval_ms / 1000
+        pause = min(interval, _LEAST_PAUSE_SECONDS)
+        logged: list[str] = []
+        while not self._stopped.is_set():
+            try:
+                problems = self._refresh()
+            except Exception as error:  # a plug-in's, most likely; the next cycle may do better
+                problems = [f"the refresh failed: {type(error).__name__}: {error}"]
+            for problem in sorted(set(problems) - set(logged)):
+                _log.warning("KVCM %s: %s", self.counts.url, problem)
+            logged = problems
+            if not self._stopped.wait(pause):
+                self._woken.wait(interval - pause)
+                self._woken.clear()
+        if self._stream:
+            self._stream.close()
+
+    def _refresh(self) -> list[str]:
+        """One cycle. Returns what is wrong."""
+        leader = self._find_leader()
+        if leader is None:
+            return ["no node names a leader; still trying"]
+        try:
+            configuration = self._ask(leader, "GetConfiguration", "configuration")
+        except _NoAnswerError as error:
+            problems = [f"{leader} gave no configuration: {error}"]
+        else:
+            failures, mismatches = self._sync.apply(configuration)
+            self.counts.mismatches = len(mismatches)
+            problems = [f"skipped: {failure}" for failure in failures]
+            problems += [f"{mismatch}; remove it here to follow KVCM" for mismatch in mismatches]
+        if self._stream is None or self._stream.address != leader:
+            self._follow(leader)
+        return problems
+
+    def _find_leader(self) -> str | None:
+        for seed in self._discovery():
+            if self._stopped.is_set():
+                break
+            with suppress(_NoAnswerError):
+                endpoint = self._ask(seed, "GetClusterInfo", "leader-discovery").leader_endpoint
+                if is_address(leader := joined(endpoint.host, endpoint.meta_rpc_port)):
+                    return leader
+        return None
+
+    def _follow(self, leader: str) -> None:
+        if self._stream:
+            self._stream.close()
+        _log.info("KVCM %s: following the leader %s", self.counts.url, leader)
+        self._stream = EventStream(
+            leader,
+            self._subscription.consumer_id,
+            self._api,
+            self.counts,
+            self._max_message_bytes,
+            on_unknown_instance=self._woken.set,
+        )
+
+    def _ask(self, address: str, name: str, purpose: str) -> Message:
+        method = KVCM_METHODS[name]
+        request = method.request(trace_id=f"{self._subscription.consumer_id}-{purpose}")
+        limit = ("grpc.max_receive_message_length", self._max_message_bytes)
+        try:
+            with open_channel(address, limit) as channel:
+                response = unary_call(channel, method)(request, timeout=_DEADLINE_SECONDS)
+        except grpc.RpcError as error:
+            raise _NoAnswerError(error.code().name) from error
+        if response.header.status.code != Code.OK:
+            raise _NoAnswerError(f"status {response.header.status.code}")
+        return response
