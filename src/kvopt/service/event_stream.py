@@ -82,7 +82,9 @@ class EventStream:
                 self._counts.events - events_before, time.monotonic() - started
             )
             if not self._closed.is_set():
-                _log.warning("the stream from %s %s; next try in %.1f s", self.address, ending, wait)
+                _log.warning(
+                    "the stream from %s %s; next try in %.1f s", self.address, ending, wait
+                )
             self._closed.wait(wait)
 
     def _read_stream(self) -> str:
@@ -92,7 +94,9 @@ class EventStream:
                 with self._opening:
                     if self._closed.is_set():
                         return "was closed"
-                    call = channel.unary_stream(_SUBSCRIBE.path)(self._request)
+                    subscribe: grpc.UnaryStreamMultiCallable[bytes, bytes]
+                    subscribe = channel.unary_stream(_SUBSCRIBE.path)
+                    call = subscribe(self._request)
                     self._cancel = call.cancel
                 self._counts.streams += 1
                 self._counts.stream_open = True

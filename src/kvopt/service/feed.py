@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
@@ -10,19 +9,22 @@ from kvopt import progress
 from kvopt.config.online import OnlineGroup, OnlineInstance
 from kvopt.errors import InputError, warn
 from kvopt.service.client import Client
-from kvopt.service.status import Code, ServiceError
+from kvopt.service.status import ServiceError
 from kvopt.trace.trace import Trace
 
 
 def install(client: Client, group: OnlineGroup, instance: OnlineInstance) -> None:
     """Registers an instance in a group of its own, in place of any earlier pair of these names."""
-    if group.name not in (existing.name for existing in client.groups()):
-        client.create_group(group)
-    else:
-        for summary in client.summaries(group.name):
-            if summary.instance_id == instance.instance_id:
-                client.remove_instance(instance.instance_id)
-        client.update_group(group)
+    for summary in client.summaries():
+        if summary.instance_id == instance.instance_id:
+            if summary.instance_group != group.name:
+                raise InputError(
+                    f'instance "{instance.instance_id}" is registered in the group '
+                    f'"{summary.instance_group}", and would lose its totals; choose another name'
+                )
+            client.remove_instance(instance.instance_id)
+    exists = any(existing.name == group.name for existing in client.groups())
+    (client.update_group if exists else client.create_group)(group)
     client.register(instance)
 
 

@@ -28,7 +28,7 @@ class GrpcServer:
                 ("grpc.max_receive_message_length", settings.max_message_bytes),
             ],
         )
-        handlers = {
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             name: grpc.unary_unary_rpc_method_handler(functools.partial(_handle, api, name))
             for name in METHODS
         }

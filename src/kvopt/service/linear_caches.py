@@ -116,7 +116,7 @@ class LinearCaches:
 
     def _remove(self, slot: int, cache: int) -> int:
         """Returns how the cache held the key."""
-        state = self._states[slot * self._cache_count + cache]
+        state: int = self._states[slot * self._cache_count + cache]
         if state != _ABSENT:
             self._states[slot * self._cache_count + cache] = _ABSENT
             self.entry_counts[cache] -= 1
@@ -174,7 +174,7 @@ class LinearCaches:
         return ((mixed ^ (mixed >> 32)) * _MULTIPLIER >> 32) & (len(self._chains) - 1)
 
     def _find(self, key: int) -> int:
-        slot = self._chains[self._chain_of(key)]
+        slot: int = self._chains[self._chain_of(key)]
         while slot and self._keys[slot] != key:
             slot = self._next_in_chain[slot]
         return slot
