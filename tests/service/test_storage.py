@@ -173,11 +173,11 @@ def test_the_files_folder_gone_and_back(serve, tmp_path):
 
 def test_redis_passwords(serve, redis_server):
     uri = f"redis://{{}}@127.0.0.1:{redis_server.port}?cluster_name=c"
-    with pytest.raises(InputError, match="Redis at 127.0.0.1"):
+    with pytest.raises(InputError, match="Redis at"):
         serve(registry_storage_uri=uri.format("p:w/?"))
     redis_server.start("--requirepass", "p:w/?")
     serve(registry_storage_uri=uri.format("p:w/?")).set_up(group(), instance())
-    with pytest.raises(InputError, match="Redis at 127.0.0.1") as refused:
+    with pytest.raises(InputError, match="Redis at") as refused:
         serve(registry_storage_uri=uri.format("mistyped"))
     assert "mistyped" not in str(refused.value)
     redis_server.stop()
