@@ -5,8 +5,10 @@ kvopt serve -c server.json -e kvcm_optimizer.bind_address=0.0.0.0
 """
 
 import argparse
+import ctypes
 import logging
 import os
+import platform
 import signal
 import threading
 
@@ -16,6 +18,7 @@ from kvopt.report.text import printable
 from kvopt.service.settings import load_settings
 
 _EXIT_WITHIN_SECONDS = 1.5
+_M_MMAP_THRESHOLD = -3
 
 
 class _OneLineFormatter(logging.Formatter):
@@ -45,6 +48,7 @@ def run(args: argparse.Namespace) -> Answer:
         from kvopt.service.server import Server
 
     log = _start_logging()
+    _return_freed_tables()
     with Server(settings) as server:
         stopping = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -63,6 +67,12 @@ def run(args: argparse.Namespace) -> Answer:
         deadline.start()
     log.info("stopped")
     return Answer("", {})
+
+
+def _return_freed_tables() -> None:
+    """Left to itself, glibc keeps freed blocks of up to 32 MB, for each thread that used one."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 * 2**10)
 
 
 def _start_logging() -> logging.Logger:

@@ -4,7 +4,9 @@ A key's slot is its place in a hash table. When the table fills it is rebuilt fr
 alone, so memory follows those.
 """
 
+import cython
 import numpy as np
+from cython.cimports.kvopt.litehit.keyed import prefetch
 
 from kvopt.arrays import Int64s, grown
 from kvopt.litehit.recency import FORGOTTEN, Recency
@@ -13,6 +15,7 @@ MAX_LIVE_KEYS = 2**29
 
 _MULTIPLIER = 0x9E3779B97F4A7C15
 _MIN_SLOTS = 64
+_LOOKAHEAD = 16
 
 
 class KeyedRecency:
@@ -35,16 +38,29 @@ class KeyedRecency:
             self._rebuild(count)
         self._slots = grown(self._slots, count)
         forgotten = FORGOTTEN
+        for position in range(min(count, _LOOKAHEAD)):
+            self._prefetch(keys[position])
         for position in range(count):
+            if position + _LOOKAHEAD < count:
+                self._prefetch(keys[position + _LOOKAHEAD])
             self._slots[position] = self._claim(keys[position], forgotten)
         self.recency.visit(self._slots, count, time_ns)
         return self.recency.take_runs()
 
+    def _home(self, key: int) -> int:
+        mixed = key * _MULTIPLIER
+        return ((mixed ^ (mixed >> 32)) * _MULTIPLIER >> 32) & (len(self._keys) - 1)
+
+    def _prefetch(self, key: int) -> None:
+        """A large table misses the CPU's caches at every key. This overlaps the waits."""
+        slot = self._home(key)
+        prefetch(cython.address(self._keys[slot]))
+        prefetch(cython.address(self.recency.stamps[slot]))
+
     def _claim(self, key: int, stamp: int) -> int:
         """The key's slot. If it has none yet it gets one, with this stamp."""
         mask = len(self._keys) - 1
-        slot = key * _MULTIPLIER
-        slot = ((slot ^ (slot >> 32)) * _MULTIPLIER >> 32) & mask
+        slot = self._home(key)
         while self.recency.stamps[slot]:
             if self._keys[slot] == key:
                 return slot
