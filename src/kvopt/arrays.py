@@ -1,4 +1,4 @@
-"""Names for the array types in use, and the one way an array grows."""
+"""Names for the array types in use, and a few operations on them."""
 
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ Bytes = NDArray[np.uint8]
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Columns = dict[str, NDArray[Any]]  # a table, by column name
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -26,6 +27,12 @@ def grown(array: _Array, size: int) -> _Array:
     new = np.zeros(max(size, 2 * len(old)), old.dtype)
     new[: len(old)] = old
     return new  # type: ignore[return-value]
+
+
+def places_by_value(values: NDArray[Any], count: int) -> list[Int64s]:
+    """For each value from 0 up to `count`, where it occurs, in order."""
+    sizes = np.bincount(values, minlength=count)
+    return np.split(np.argsort(values, kind="stable"), np.cumsum(sizes)[:-1])
 
 
 def ratio(numerator: Int64s, denominator: Int64s) -> Floats:

@@ -1,6 +1,7 @@
 """Output files that appear whole or not at all."""
 
 import os
+import re
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -73,6 +74,10 @@ def require_writable_file(path: StrPath) -> None:
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file; choose another name")
     require_writable_folder(target.parent)
+
+
+def as_file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)
 
 
 def require_file_name(text: str, what: str) -> None:

@@ -1,7 +1,9 @@
 """The flags that say which trace to read and which cache to simulate, alike in every command."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,9 +14,11 @@ from kvopt.config.documents import parse_json
 from kvopt.config.replay import Config, load_config
 from kvopt.config.units import parse_duration_ns
 from kvopt.errors import InputError
+from kvopt.files import require_file_name, require_writable_folder
 from kvopt.trace.configured import as_config, fitted, read_configured_trace
 from kvopt.trace.read import read_trace
 from kvopt.trace.trace import Trace
+from kvopt.workers import Workers, core_count
 
 # These adjust a config; the other cache flags would contradict it.
 _ALLOWED_WITH_CONFIG = {"write_delay", "partial_blocks", "routing"}
@@ -42,7 +46,9 @@ def add_trace_arguments(
         group.add_argument(flag, dest="routing", action="store_const", const=routing, help=text)
 
 
-def add_token_size_arguments(parser: argparse.ArgumentParser) -> None:
+def add_token_size_arguments(
+    parser: argparse.ArgumentParser, *, with_gpu_flag: bool = True
+) -> None:
     add = parser.add_argument_group("the size of a token's KV").add_argument
     add(
         "--bytes-per-token", type=int, metavar="N", help="needed for sizes in bytes; or use --model"
@@ -50,7 +56,8 @@ def add_token_size_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", help="a catalogue name such as qwen3-32b, a Hugging Face id, or a config.json")
     add("--kv-dtype", metavar="TYPE", help="the cache's element type, such as fp8 (default: bf16)")
     add("--tp", type=int, metavar="N", help="tensor-parallel ranks; counts only in GPU memory")
-    add("--gpu-memory", action="store_true", help="the cache is GPU memory, as vllm's and sglang's")
+    if with_gpu_flag:
+        add("--gpu-memory", action="store_true", help="the cache is GPU memory, as vllm's is")
 
 
 def add_cache_arguments(parser: argparse.ArgumentParser, *, with_capacity: bool = True) -> None:
@@ -75,6 +82,34 @@ def add_warmup_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--warmup", help="leave the start out of the count: a share of requests (50%%), or 10m"
     )
+
+
+def add_output_argument(add: Callable[..., object], text: str) -> None:
+    add("-o", "--output", metavar="DIR", help=f"{text} (with -c: in place of its folder)")
+
+
+def add_workers_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where replays run").add_argument
+    add("--max-workers", type=int, default=0, metavar="N", help="processes (default: one per core)")
+    add("--scheduler", metavar="tcp://HOST:PORT", help="a Dask scheduler, in place of this machine")
+
+
+def workers(args: argparse.Namespace) -> Workers:
+    # Replays wait for nothing but the processor, so more processes would only take more memory.
+    return Workers(min(args.max_workers, core_count()), args.scheduler)
+
+
+def output_folder(
+    args: argparse.Namespace, cache: Config | CacheSettings, *, required: bool = False
+) -> Path | None:
+    """Checked now, before any long work. Without a config, files are written only with -o."""
+    folder = args.output or (cache.output_result_path if isinstance(cache, Config) else None)
+    if folder is None:
+        if required:
+            args.usage_error("these flags need a folder for their files; give one with -o")
+        return None
+    require_writable_folder(folder)
+    return Path(folder)
 
 
 def cache_settings(args: argparse.Namespace, **overrides: Any) -> CacheSettings:
@@ -110,12 +145,16 @@ def chosen_cache(args: argparse.Namespace, **overrides: Any) -> Config | CacheSe
     return config
 
 
-def load_trace(args: argparse.Namespace, cache: Config | CacheSettings) -> tuple[Trace, Config]:
+def load_trace(
+    args: argparse.Namespace, cache: Config | CacheSettings, *, names_files: bool = False
+) -> tuple[Trace, Config]:
     """The trace, fitted to the config that it is to be replayed with."""
     if isinstance(cache, Config):
         return read_configured_trace(cache), cache
     trace = read_trace(args.traces, trace_options(args))
     config = as_config(trace, cache)
+    for instance in config.instances if names_files else ():
+        require_file_name(instance.instance_id, f"{trace.source.name}: instance id")
     return fitted(trace, config), config
 
 

@@ -63,7 +63,6 @@ class CacheSettings:
         )
 
     def _group(self, instance_id: str, block_size: int) -> GroupConfig:
-        exact = {"shard_count": 1} if self.policy == "lru" else {}
         fields = {
             "instance_id": instance_id,
             "block_size": block_size,
@@ -72,7 +71,7 @@ class CacheSettings:
             "kv_dtype": self.kv_dtype,
             "tp": self.tp,
             "eviction_policy_type": self.policy,
-            "eviction_policy_params": exact | dict(self.policy_params),
+            "eviction_policy_params": exact_params(self.policy) | dict(self.policy_params),
         }
         given = {name: value for name, value in fields.items() if value is not None}
         instance = convert_document(given, InstanceConfig, "cache settings")
@@ -94,6 +93,10 @@ class CacheSettings:
         if rest_ns or not seconds:
             raise InputError(f"a replay's TTL is a whole number of seconds, 1 or more: {self.ttl}")
         return seconds
+
+
+def exact_params(policy: str) -> dict[str, Any]:
+    return {"shard_count": 1} if policy == "lru" else {}
 
 
 def with_capacity(group: GroupConfig, capacity: str) -> GroupConfig:

@@ -28,6 +28,11 @@ def load_document(path: StrPath, schema: type[_Settings]) -> _Settings:
     return convert_document(read_json(path), schema, str(path))
 
 
+def document_bytes(settings: msgspec.Struct) -> bytes:
+    """The file that `load_document` would read these settings from."""
+    return msgspec.json.format(msgspec.json.encode(_without_nulls(settings))) + b"\n"
+
+
 def read_json(path: StrPath, finite: bool = True) -> Any:
     try:
         with Path(path).open("rb") as file:
@@ -119,6 +124,15 @@ def _review_fields(document: Any, settings: object, source: str, place: str) -> 
                 raise InputError(f"{source}: {field}: null is not a value; leave the field out")
             else:
                 _review_fields(value, getattr(settings, known[name]), source, field)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_without_nulls(item) for item in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    given = {name: getattr(value, name) for name in msgspec.to_builtins(value)}
+    return {name: _without_nulls(item) for name, item in given.items() if item not in (None, ())}
 
 
 def _refuse_constant(name: str) -> None:

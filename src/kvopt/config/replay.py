@@ -24,7 +24,7 @@ MAX_TIERS = 64
 Routing = Literal["by_id", "shared", "pooled"]
 
 _TokenBytes = Annotated[int, msgspec.Meta(ge=1, le=MAX_BYTES_PER_TOKEN)]
-_Path = Annotated[str, msgspec.Meta(min_length=1)]
+PathText = Annotated[str, msgspec.Meta(min_length=1, pattern=r"^[^\x00]*$")]
 _GPU_POOL_POLICIES = {"vllm", "sglang"}
 _SURELY_A_PERCENTAGE = 10
 
@@ -42,7 +42,7 @@ class TraceReplay(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     mode: str | None = None  # written by later versions of the reference; has no effect
 
 
-class InstanceConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class InstanceConfig(msgspec.Struct, frozen=True, kw_only=True):
     instance_id: str
     block_size: BlockTokens
     bytes_per_token: _TokenBytes | None = None  # None only if capacities were given in blocks
@@ -116,9 +116,9 @@ class GroupConfig(msgspec.Struct, frozen=True, kw_only=True):
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     """A validated config. Get one from `load_config`."""
 
-    trace_file_path: _Path
-    more_trace_files: tuple[_Path, ...] = ()
-    output_result_path: _Path
+    trace_file_path: PathText
+    more_trace_files: tuple[PathText, ...] = ()
+    output_result_path: PathText
     trace_options: TraceOptions = TraceOptions()
     trace_replay: TraceReplay = TraceReplay()
     eviction_params: EvictionParams = EvictionParams(eviction_mode=INSTANCE_PRECISE)
@@ -127,8 +127,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.instances:
             raise ValueError("instance_groups holds no instance; add at least one")
-        _require_unique("group_name", (group.group_name for group in self.instance_groups))
-        _require_unique("instance_id", (instance.instance_id for instance in self.instances))
+        require_unique("group_name", (group.group_name for group in self.instance_groups))
+        require_unique("instance_id", (instance.instance_id for instance in self.instances))
         if self.trace_replay.routing != "by_id" and len(self.instances) > 1:
             raise ValueError(
                 f'trace_replay.routing "{self.trace_replay.routing}" needs one instance'
@@ -142,9 +142,6 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 def load_config(path: StrPath) -> Config:
     """Reads and checks a config file. Relative paths in it start at the working directory."""
     config = load_document(path, Config)
-    for field in ("trace_file_path", "output_result_path"):
-        if "\0" in getattr(config, field):
-            raise InputError(f"{path}: {field} holds a NUL character; remove it")
     for group in config.instance_groups:
         if group.used_percentage >= _SURELY_A_PERCENTAGE:
             warn(
@@ -160,7 +157,7 @@ def load_config(path: StrPath) -> Config:
     return config
 
 
-def _require_unique(field: str, values: Iterable[str]) -> None:
+def require_unique(field: str, values: Iterable[str]) -> None:
     for value, count in Counter(values).most_common(1):
         if count > 1:
             raise ValueError(f'{field} "{value}" is used {count} times; each must be unique')

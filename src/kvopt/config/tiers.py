@@ -16,7 +16,7 @@ WRITE_MODES: tuple[WriteMode, ...] = get_args(WriteMode)
 _Threshold = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 
-class Storage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Storage(msgspec.Struct, frozen=True, kw_only=True):
     unique_name: str = ""
     priority: Annotated[int, msgspec.Meta(ge=0)] = 0
     capacity: float | None = None  # GB; negative is unlimited

@@ -74,6 +74,21 @@ def parse_share(text: str) -> Decimal | None:
     return number / 100 if unit == "%" else None
 
 
+def parse_rate(text: str) -> float:
+    """Reads a hit rate: `0.3` or `30%`."""
+    number, unit = _split(text)
+    rate = {"": number, "%": number / 100}.get(unit)
+    if rate is None or rate > 1:
+        raise InputError(f"{text!r} is not a hit rate; write it like 0.3 or 30%")
+    return float(rate)
+
+
+def format_capacity(blocks: int | None, size_bytes: int | None) -> str:
+    if blocks is None:
+        return "unlimited"
+    return f"{blocks:,} blocks" + ("" if size_bytes is None else f" ({format_bytes(size_bytes)})")
+
+
 def format_bytes(size_bytes: float) -> str:
     unit = next((u for u, step in reversed(_BYTE_UNITS.items()) if size_bytes >= step), "B")
     return f"{size_bytes / _BYTE_UNITS[unit]:,.4g} {unit}"

@@ -113,6 +113,11 @@ class Member:
         self.runner = Runner(instance, shared.group, engine.usage)
         instance.reserve(self.block_keys)
 
+    def forget_history(self) -> None:
+        self.runner.reset_log()
+        if self._lifecycle:
+            self._lifecycle.forget_ended()
+
     def results(self, trace: Trace, warmup_reads: int = 0) -> InstanceResults:
         """`trace` holds the events that the steps were run with."""
         instance, sized = self.runner.instance, self.config.bytes_per_token is not None

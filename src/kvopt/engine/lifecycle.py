@@ -53,6 +53,17 @@ class LifecycleRecorder(Observer):
             self._death_ns[stay] = time_ns
             self._has_ended[stay] = 1
 
+    def forget_ended(self) -> None:
+        alive = np.flatnonzero(np.asarray(self._has_ended)[: self._stay_count] == 0)
+        self._stay_count = len(alive)
+        self._block = np.asarray(self._block)[alive]
+        self._birth_ns = np.asarray(self._birth_ns)[alive]
+        self._death_ns = np.asarray(self._death_ns)[alive]
+        self._reads = np.asarray(self._reads)[alive]
+        self._last_access_ns = np.asarray(self._last_access_ns)[alive]
+        self._has_ended = np.zeros(len(alive), np.uint8)
+        np.asarray(self._stay_of)[np.asarray(self._block)] = np.arange(len(alive))
+
     def stays(self) -> Stays:
         count = self._stay_count
         is_alive = np.asarray(self._has_ended)[:count] == 0

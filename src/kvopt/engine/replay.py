@@ -9,7 +9,7 @@ from kvopt.config.warmup import parse_warmup
 from kvopt.engine.assembly import Engine, Recording
 from kvopt.engine.results import Results
 from kvopt.engine.runner import run_steps
-from kvopt.errors import InputError, warn
+from kvopt.errors import warn
 from kvopt.policies.names import check_policies
 from kvopt.trace.configured import as_config, fitted
 from kvopt.trace.schedule import Schedule, make_schedule
@@ -36,16 +36,11 @@ def replay(
     check_policies(config)
     trace = fitted(trace, config)
     schedule = make_schedule(trace, config)
-    is_read = ~schedule.is_write
-    if not is_read.any():
-        raise InputError(
-            f"{trace.source.name} has no prefix_match read for any configured instance, "
-            "so there is no hit rate; add get or request events"
-        )
-    left_out = parse_warmup(warmup).requests_left_out(schedule.time_ns[is_read])
+    reads = schedule.reads()
+    left_out = parse_warmup(warmup).requests_left_out(schedule.time_ns[reads])
     engine = Engine(config, Recording(lifecycle, tree, explain), schedule)
     _run(engine, schedule)
-    warmups = np.bincount(schedule.instance[is_read][:left_out], minlength=len(engine.members))
+    warmups = np.bincount(schedule.instance[reads[:left_out]], minlength=len(engine.members))
     instances = {
         member.config.instance_id: member.results(trace, int(warmup_reads))
         for member, warmup_reads in zip(engine.members, warmups, strict=True)

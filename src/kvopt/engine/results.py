@@ -132,8 +132,7 @@ class InstanceResults:
         if self.trace.queries:
             for row, event in enumerate(self.reads.event.tolist()):
                 if query := self.trace.queries.get(event):
-                    mask, hits = query.block_mask, int(self.hit_blocks[row])
-                    local[row] = min(mask, hits) if isinstance(mask, int) else sum(mask[:hits])
+                    local[row] = query.masked(int(self.hit_blocks[row]))
         return local * self.config.block_size
 
     @property

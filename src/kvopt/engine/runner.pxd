@@ -22,6 +22,9 @@ cdef class Runner:
               Py_ssize_t block_count, int64_t input_tokens, int64_t ttl_us, int64_t event,
               Py_ssize_t step)
 
+    @cython.locals(tier=Tier)
+    cpdef stored_blocks(self)
+
     @cython.locals(at=Py_ssize_t, request=Request, tier=Tier)
     cdef _record(self, int64_t event)
 

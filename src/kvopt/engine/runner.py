@@ -57,6 +57,14 @@ class Runner:
             self._everything.note_peak()
         self._record(event)
 
+    def latest_hit_tokens(self) -> int:
+        return int(np.asarray(self.instance.hit_tokens).sum())
+
+    def stored_blocks(self) -> int:
+        """The copies ever made in the top tier, where every new block goes."""
+        tier = self.instance.tiers[0]
+        return int(tier.added_count)
+
     def steps(self) -> Steps:
         log = np.asarray(self._log)[: self._log_size].reshape(-1, self._row_size())
         return Steps(

@@ -43,6 +43,10 @@ class Recency:
     def reserve(self, slot_count: int) -> None:
         self.stamps = grown(self.stamps, slot_count)
 
+    def seen_count(self) -> int:
+        """The slots that have ever been touched."""
+        return int(np.count_nonzero(np.asarray(self.stamps)))
+
     def take_runs(self) -> Int64s:
         """The thresholds found since the last call, as rows of (first threshold, length)."""
         runs = np.array(self._runs[: self._runs_size]).reshape(-1, 2)

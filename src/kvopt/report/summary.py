@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from kvopt.config.tiers import TierSpec
-from kvopt.config.units import format_bytes, format_duration
+from kvopt.config.units import format_capacity, format_duration
 from kvopt.engine.results import MISS_CAUSES, InstanceResults, Peak, Results, Totals
 from kvopt.report.text import percent, table
 from kvopt.report.trace_summary import trace_data, trace_text
 from kvopt.trace.schedule import write_delay_ns
 
-_INSTANCES_SHOWN = 40
+_ROWS_SHOWN = 60
 
 
 def summary_data(results: Results) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def summary_text(results: Results) -> str:
         f"Hit rate: {percent(totals.hit_rate)} ({totals.hit_tokens:,} of {totals.input_tokens:,} "
         f"input tokens, {totals.requests:,} requests"
         + (f" after a warm-up of {warmup:,})" if warmup else ")"),
-        f"Peak cache size: {_size(results.peak.blocks, results.peak.size_bytes)}",
+        f"Peak cache size: {format_capacity(results.peak.blocks, results.peak.size_bytes)}",
         trace_text(results.trace),
     ]
     if recorded := results.recorded:
@@ -92,19 +92,10 @@ def _instance_data(instance: InstanceResults) -> dict[str, Any]:
     }
 
 
-def _size(blocks: int | None, size_bytes: int | None) -> str:
-    if blocks is None:
-        return "unlimited"
-    return f"{blocks:,} blocks" + ("" if size_bytes is None else f" ({format_bytes(size_bytes)})")
-
-
 def _instance_table(results: Results) -> str:
-    instances = list(results.instances.values())
     header = ("Instance", "Policy", "Requests", "Hit tokens", "Hit rate", "Capacity", "Peak")
-    rows = [row for instance in instances[:_INSTANCES_SHOWN] for row in _rows(instance)]
-    hidden = len(instances) - _INSTANCES_SHOWN
-    more = f"\nand {hidden:,} more instances, which --json lists" if hidden > 0 else ""
-    return table(header, rows, text_columns=2) + more
+    rows = (row for instance in results.instances.values() for row in _rows(instance))
+    return table(header, rows, text_columns=2, at_most=_ROWS_SHOWN)
 
 
 def _rows(instance: InstanceResults) -> Iterator[tuple[object, ...]]:
@@ -115,14 +106,17 @@ def _rows(instance: InstanceResults) -> Iterator[tuple[object, ...]]:
         totals.requests,
         totals.hit_tokens,
         percent(totals.hit_rate),
-        "" if is_tiered else _size(*_capacity(instance, instance.tiers[0])),
-        _size(instance.peak.blocks, instance.peak.size_bytes),
+        "" if is_tiered else format_capacity(*_capacity(instance, instance.tiers[0])),
+        format_capacity(instance.peak.blocks, instance.peak.size_bytes),
     )
     if is_tiered:
         for tier, hits, peak in zip(
             instance.tiers, instance.tier_totals, instance.tier_peaks, strict=True
         ):
-            sizes = _size(*_capacity(instance, tier)), _size(peak.blocks, peak.size_bytes)
+            sizes = (
+                format_capacity(*_capacity(instance, tier)),
+                format_capacity(peak.blocks, peak.size_bytes),
+            )
             yield (f"  {tier.name}", "", "", hits, percent(totals.rate(hits)), *sizes)
 
 

@@ -3,8 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    text_columns: int = 1,
+    at_most: int = 200,
+) -> str:
     """The first `text_columns` are set left and the rest right. Integers get separators."""
+    rows = list(rows)
+    if len(rows) > at_most:
+        more = f"and {len(rows) - at_most:,} more rows, which --json lists"
+        return f"{table(header, rows[:at_most], text_columns, at_most)}\n{more}"
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(

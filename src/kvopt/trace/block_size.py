@@ -102,6 +102,12 @@ def check_configured_size(trace: Trace, reads: Int64s, size: int) -> None:
         warn(f"{fit.contradiction(size)}, so check block_size")
 
 
+def require_one_key_per_block(trace: Trace, reads: Int64s, size: int) -> None:
+    fit = _Fit.of(trace, reads)
+    if len(fit.misfits(size)):
+        raise InputError(f"{fit.contradiction(size)}; set block_size to the trace's own")
+
+
 def _check(fit: _Fit, size: int, *, is_stated: bool) -> None:
     if not fit.trace.source.one_row_per_request:
         _refuse_excess_keys(fit, size)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from kvopt.arrays import Int64s
 from kvopt.errors import InputError
 from kvopt.trace.event import Event, Query
 from kvopt.trace.prefix_index import PrefixIndex
@@ -14,27 +15,47 @@ _NUMBERS_PER_EVENT = 9
 
 
 def build_trace(events: Iterable[Event], source: Source) -> Trace:
-    """An instance's block size is the one that its rows state, if they do."""
-    indexes: dict[str, tuple[int, PrefixIndex]] = {}
-    block_sizes: dict[str, int] = {}
-    numbers = array("q")
-    runs = array("i")
-    trace_ids: list[str] = []
-    queries: dict[int, Query] = {}
-    recorded: dict[int, int] = {}
+    builder = TraceBuilder(source)
     for event in events:
-        if event.instance_id not in indexes:
-            indexes[event.instance_id] = len(indexes), PrefixIndex()
-        instance, index = indexes[event.instance_id]
+        builder.add(event)
+    return builder.build()
+
+
+class TraceBuilder:
+    """An instance's block size is the one that its rows state, if they do."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._indexes: dict[str, tuple[int, PrefixIndex]] = {}
+        self._block_sizes: dict[str, int] = {}
+        self.forget_events()
+
+    def __len__(self) -> int:
+        return len(self._trace_ids)
+
+    def forget_events(self) -> None:
+        """Blocks keep their ids."""
+        self._numbers = array("q")
+        self._runs = array("i")
+        self._trace_ids: list[str] = []
+        self._queries: dict[int, Query] = {}
+        self._recorded: dict[int, int] = {}
+
+    def add(self, event: Event) -> list[int]:
+        """Returns the event's block ids, as `PrefixIndex.insert` does."""
+        if event.instance_id not in self._indexes:
+            self._indexes[event.instance_id] = len(self._indexes), PrefixIndex()
+        instance, index = self._indexes[event.instance_id]
         if event.block_size is not None:
-            _note_block_size(event, event.block_size, block_sizes, source)
+            self._note_block_size(event, event.block_size)
+        runs = index.insert(event.keys)
         if event.query is not None:
-            queries[len(trace_ids)] = event.query
+            self._queries[len(self)] = event.query
         if event.recorded_hit_tokens is not None:
-            recorded[len(trace_ids)] = event.recorded_hit_tokens
-        trace_ids.append(event.trace_id)
-        runs.fromlist(index.insert(event.keys))
-        numbers.fromlist(
+            self._recorded[len(self)] = event.recorded_hit_tokens
+        self._trace_ids.append(event.trace_id)
+        self._runs.fromlist(runs)
+        self._numbers.fromlist(
             [
                 event.kind,
                 instance,
@@ -44,36 +65,42 @@ def build_trace(events: Iterable[Event], source: Source) -> Trace:
                 event.ttl_us,
                 event.line,
                 event.file_index,
-                len(runs) // 2,
+                len(self._runs) // 2,
             ]
         )
-    columns = np.frombuffer(numbers, np.int64).reshape(-1, _NUMBERS_PER_EVENT).T
-    kind, instances, times, tokens, key_count, ttl_us, line, file_index, run_ends = columns
-    return Trace(
-        source=source,
-        instances=tuple(
-            TraceInstance(instance_id, index.block_keys(), block_sizes.get(instance_id))
-            for instance_id, (_, index) in indexes.items()
-        ),
-        kind=kind.astype(np.uint8),
-        instance=instances.astype(np.int32),
-        timestamp_ns=times.copy(),
-        input_tokens=tokens.copy(),
-        key_count=key_count.copy(),
-        ttl_us=ttl_us.copy(),
-        line=line.copy(),
-        file_index=file_index.astype(np.int32),
-        trace_ids=trace_ids,
-        queries=queries,
-        recorded_hit_tokens=recorded,
-        run_offsets=np.concatenate([[0], run_ends]),
-        runs=np.frombuffer(runs, np.int32).reshape(-1, 2),
-    )
+        return runs
 
+    def block_keys(self, instance_id: str) -> Int64s:
+        return self._indexes[instance_id][1].block_keys()
 
-def _note_block_size(event: Event, size: int, known: dict[str, int], source: Source) -> None:
-    if known.setdefault(event.instance_id, size) != size:
-        raise InputError(
-            f"{source.files[event.file_index]}, line {event.line}: block size {size}, but earlier "
-            f"rows have {known[event.instance_id]}; put each block size in a trace of its own"
+    def build(self) -> Trace:
+        """Of the events so far. More may be added afterwards."""
+        columns = np.frombuffer(self._numbers, np.int64).reshape(-1, _NUMBERS_PER_EVENT).T
+        kind, instances, times, tokens, key_count, ttl_us, line, file_index, run_ends = columns
+        return Trace(
+            source=self._source,
+            instances=tuple(
+                TraceInstance(name, self.block_keys(name), self._block_sizes.get(name))
+                for name in self._indexes
+            ),
+            kind=kind.astype(np.uint8),
+            instance=instances.astype(np.int32),
+            timestamp_ns=times.copy(),
+            input_tokens=tokens.copy(),
+            key_count=key_count.copy(),
+            ttl_us=ttl_us.copy(),
+            line=line.copy(),
+            file_index=file_index.astype(np.int32),
+            trace_ids=list(self._trace_ids),
+            queries=dict(self._queries),
+            recorded_hit_tokens=dict(self._recorded),
+            run_offsets=np.concatenate([[0], run_ends]),
+            runs=np.array(self._runs, np.int32).reshape(-1, 2),
         )
+
+    def _note_block_size(self, event: Event, size: int) -> None:
+        if (earlier := self._block_sizes.setdefault(event.instance_id, size)) != size:
+            raise InputError(
+                f"{self._source.files[event.file_index]}, line {event.line}: block size {size}, "
+                f"but earlier rows have {earlier}; put each block size in a trace of its own"
+            )

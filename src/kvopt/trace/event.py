@@ -34,6 +34,11 @@ class Query(msgspec.Struct):
     sw_size: int = 0
     location_spec_names: list[str] = []
 
+    def masked(self, block_count: int) -> int:
+        """How many of the first `block_count` blocks the mask covers."""
+        mask = self.block_mask
+        return min(mask, block_count) if isinstance(mask, int) else sum(mask[:block_count])
+
 
 class Event(msgspec.Struct, gc=False):
     kind: Kind

@@ -26,6 +26,31 @@ class Schedule:
     def __len__(self) -> int:
         return len(self.event)
 
+    def reads(self) -> Int64s:
+        """The steps that are reads. It is an error if there is none."""
+        if self.is_write.all():
+            raise InputError(
+                f"{self.trace.source.name} has no prefix_match read for any configured instance, "
+                "so there is no hit rate; add get or request events"
+            )
+        return np.flatnonzero(~self.is_write)
+
+    def writes_are_immediate(self) -> bool:
+        """Whether each read's own blocks, and no others, are written before its instance's next."""
+        steps = np.argsort(self.instance, kind="stable")
+        steps = steps[self.block_count[steps] > 0]
+        reads, writes = steps[::2], steps[1::2]
+        if (
+            len(reads) != len(writes)
+            or self.is_write[reads].any()
+            or not self.is_write[writes].all()
+        ):
+            return False
+        # The last block of an event stands for all of it.
+        first, length = self.trace.runs[self.trace.run_offsets[self.event[steps] + 1] - 1].T
+        ends = np.stack([self.instance[steps], first + length])
+        return np.array_equal(ends[:, ::2], ends[:, 1::2])
+
 
 def write_delay_ns(trace: Trace, config: Config) -> int:
     """0 means that a request is written right after its read, before any other event."""
@@ -60,5 +85,5 @@ def make_schedule(trace: Trace, config: Config) -> Schedule:
         instance=instance[event],
         is_write=np.insert(trace.kind[events] == Kind.WRITE, ahead_of, True),
         time_ns=np.insert(times_ns, ahead_of, due_ns),
-        block_count=trace.block_counts(partial_blocks=partial)[event],
+        block_count=trace.block_counts(event, partial_blocks=partial),
     )

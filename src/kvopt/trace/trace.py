@@ -1,13 +1,16 @@
 """A trace in memory: columns of events, and a dense integer id for each distinct prefix."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from kvopt.arrays import Bools, Bytes, Int32s, Int64s
+from kvopt.arrays import Bools, Bytes, Int32s, Int64s, places_by_value
 from kvopt.config.trace_options import TraceOptions
 from kvopt.trace.event import PREFIX_QUERY, Kind, Query
+
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,7 @@ class Trace:
 
     def events_by_instance(self) -> list[Int64s]:
         """Each instance's event numbers, in file order."""
-        sizes = np.bincount(self.instance, minlength=len(self.instances))
-        return np.split(np.argsort(self.instance, kind="stable"), np.cumsum(sizes)[:-1])
+        return places_by_value(self.instance, len(self.instances))
 
     def is_read(self) -> Bools:
         return (self.kind & Kind.GET).astype(np.bool_)
@@ -85,17 +87,24 @@ class Trace:
         other[[e for e, query in self.queries.items() if query.query_type != PREFIX_QUERY]] = True
         return other
 
-    def full_block_counts(self) -> Int64s:
+    def full_block_counts(self, events: Int64s | slice = _ALL) -> Int64s:
         """How many of each event's leading keys stand for full blocks."""
-        return self.block_counts(partial_blocks=False)
+        return self.block_counts(events, partial_blocks=False)
 
-    def block_counts(self, *, partial_blocks: bool) -> Int64s:
+    def block_counts(self, events: Int64s | slice, *, partial_blocks: bool) -> Int64s:
         if not self.source.one_row_per_request:
-            return self.key_count
-        sizes = np.array([i.block_size for i in self.instances], np.int64)[self.instance]
-        tokens = self.input_tokens + sizes - 1 if partial_blocks else self.input_tokens
-        counts: Int64s = np.minimum(self.key_count, tokens // sizes)
+            return self.key_count[events]
+        sizes = self._block_sizes[self.instance[events]]
+        tokens = self.input_tokens[events] + (sizes - 1) * partial_blocks
+        counts: Int64s = np.minimum(self.key_count[events], tokens // sizes)
         return counts
+
+    @cached_property
+    def _block_sizes(self) -> Int64s:
+        return np.array([instance.block_size for instance in self.instances], np.int64)
+
+    def with_block_size(self, size: int) -> "Trace":
+        return replace(self, instances=tuple(replace(i, block_size=size) for i in self.instances))
 
     def block_ids(self, event: int) -> Int64s:
         """The ids of all of one event's keys, a partial last block's included."""

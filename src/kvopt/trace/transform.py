@@ -1,7 +1,7 @@
-"""Traces made from a trace: larger blocks, or all instances in one cache."""
+"""Traces made from a trace: larger blocks, all instances in one cache, or each alone."""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -14,11 +14,24 @@ from kvopt.trace.event import Query
 from kvopt.trace.prefix_index import MAX_BLOCKS, PrefixIndex
 from kvopt.trace.trace import Trace, TraceInstance
 
+_EVENT_COLUMNS = (
+    "kind",
+    "timestamp_ns",
+    "input_tokens",
+    "key_count",
+    "ttl_us",
+    "line",
+    "file_index",
+)
+
 
 def reblocked(trace: Trace, block_sizes: Sequence[int | None]) -> Trace:
     """The trace as engines with larger blocks would have logged it: a size for each instance,
     or None to leave it as it is."""
-    instance_factors = [_factor(trace, *wanted) for wanted in enumerate(block_sizes)]
+    instance_factors = [
+        block_factor(known_block_size(trace, index), size, trace.source.name) if size else 1
+        for index, size in enumerate(block_sizes)
+    ]
     if set(instance_factors) == {1}:
         return trace
     own_sizes = [instance.block_size or 0 for instance in trace.instances]
@@ -66,16 +79,34 @@ def merged(trace: Trace, instance_id: str, *, pool: bool) -> Trace:
     return replace(one, instances=(TraceInstance(instance_id, keys, block_size),))
 
 
-def _factor(trace: Trace, instance: int, block_size: int | None) -> int:
-    if block_size is None:
-        return 1
-    own = known_block_size(trace, instance)
-    if block_size < own or block_size % own:
+def block_factor(own_size: int, wanted_size: int, source: str) -> int:
+    """How many of a trace's own blocks make one of the size wanted."""
+    if wanted_size < own_size or wanted_size % own_size:
         raise InputError(
-            f"cannot make {block_size}-token blocks from the {own}-token blocks of "
-            f"{trace.source.name}; choose a multiple of {own}"
+            f"cannot make {wanted_size}-token blocks from the {own_size}-token blocks of "
+            f"{source}; choose a multiple of {own_size}"
         )
-    return block_size // own
+    return wanted_size // own_size
+
+
+def split_by_instance(trace: Trace) -> Iterator[Trace]:
+    """A trace of its own for each instance."""
+    for instance, events in zip(trace.instances, trace.events_by_instance(), strict=True):
+        run_counts = trace.run_offsets[events + 1] - trace.run_offsets[events]
+        offsets = np.concatenate([[0], run_counts.cumsum()])
+        shifts = np.repeat(trace.run_offsets[events] - offsets[:-1], run_counts)
+        numbers, recorded = list(enumerate(events.tolist())), trace.recorded_hit_tokens
+        yield replace(
+            trace,
+            **{name: getattr(trace, name)[events] for name in _EVENT_COLUMNS},
+            instances=(instance,),
+            instance=np.zeros(len(events), np.int32),
+            trace_ids=[trace.trace_ids[old] for _, old in numbers],
+            queries={new: trace.queries[old] for new, old in numbers if old in trace.queries},
+            recorded_hit_tokens={new: recorded[old] for new, old in numbers if old in recorded},
+            run_offsets=offsets,
+            runs=trace.runs[shifts + np.arange(offsets[-1])],
+        )
 
 
 def _side_by_side(trace: Trace, one: Trace) -> tuple[Trace, Int64s]:

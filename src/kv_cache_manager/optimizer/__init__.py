@@ -1,0 +1,10 @@
+"""The reference Optimizer's Python names, over kvopt. New code should use `kvopt` itself."""
+
+from kv_cache_manager.optimizer._config import (
+    OptimizerConfig,
+    OptimizerConfigLoader,
+    OptimizerLoader,
+)
+from kv_cache_manager.optimizer._manager import OptimizerManager
+
+__all__ = ["OptimizerConfig", "OptimizerConfigLoader", "OptimizerLoader", "OptimizerManager"]

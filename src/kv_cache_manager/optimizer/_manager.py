@@ -1,0 +1,133 @@
+"""The manager, and what its calls return."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kv_cache_manager.optimizer._config import OptimizerConfig
+from kv_cache_manager.optimizer._errors import OptimizerError, as_runtime_errors
+from kvopt.engine.live import LiveCache
+from kvopt.errors import InputError, warn
+from kvopt.files import OutputFiles
+from kvopt.report.replay_files import stage_results
+from kvopt.report.tree_files import TreeExport, tree_export
+from kvopt.trace.configured import read_configured_trace
+
+
+@dataclass(frozen=True)
+class WriteCacheRes:
+    trace_id: str
+    kvcm_write_length: int  # blocks newly stored
+    kvcm_write_hit_length: int  # the other blocks
+
+
+@dataclass(frozen=True)
+class GetCacheLocationRes:
+    trace_id: str
+    kvcm_hit_length: int  # hit blocks that the mask does not cover
+    local_hit_length: int  # those that it does
+    hit_tokens: int  # of both
+
+
+class OptimizerManager:
+    def __init__(
+        self,
+        config: OptimizerConfig,
+        enable_lifecycle_tracking: bool = False,
+        enable_template_analysis: bool = False,
+    ) -> None:
+        self._config = copy.copy(config)
+        self._lifecycle = enable_lifecycle_tracking
+        self._templates = enable_template_analysis
+        self._cache: LiveCache | None = None
+        self._why_no_cache = "call Init() first"
+
+    @property
+    def cache(self) -> LiveCache:
+        """kvopt's own view. Its `results()` neither writes nor resets anything."""
+        if self._cache is None:
+            raise OptimizerError(self._why_no_cache)
+        return self._cache
+
+    def Init(self) -> bool:
+        """On failure, the reason is given as a warning, and again by every later call."""
+        try:
+            stays = self._lifecycle or self._templates
+            self._cache = LiveCache(self._config.settings(), lifecycle=stays, tree=True)
+        except InputError as error:
+            self._why_no_cache = f"Init() failed: {error}"
+            warn(self._why_no_cache)
+        return self._cache is not None
+
+    def DirectRun(self) -> None:
+        with as_runtime_errors():
+            self.cache.replay(read_configured_trace(self._config.settings()))
+
+    def AnalyzeResults(self) -> None:
+        """Writes the files, then forgets the statistics. The cache stays."""
+        with as_runtime_errors(), OutputFiles() as files:
+            folder, results = Path(self._config.output_result_path()), self.cache.results()
+            stage_results(
+                results, folder, files, lifecycle=self._lifecycle, templates=self._templates
+            )
+        self.cache.reset_results()
+
+    def WriteCache(
+        self,
+        instance_id: str,
+        trace_id: str,
+        timestamp: int,
+        block_ids: Sequence[int],
+        ttl_seconds: int = 0,
+    ) -> WriteCacheRes:
+        with as_runtime_errors():
+            ttl_us = round(ttl_seconds * 10**6)
+            stored = self.cache.write(instance_id, block_ids, time_ns=timestamp, ttl_us=ttl_us)
+        return WriteCacheRes(trace_id, stored, len(block_ids) - stored)
+
+    def GetCacheLocation(
+        self,
+        instance_id: str,
+        trace_id: str,
+        timestamp: int,
+        block_ids: Sequence[int],
+        block_mask: Sequence[bool] | int,
+        input_len: int,
+    ) -> GetCacheLocationRes:
+        with as_runtime_errors():
+            hit = self.cache.read(
+                instance_id,
+                block_ids,
+                time_ns=timestamp,
+                input_tokens=input_len,
+                block_mask=block_mask,
+                trace_id=trace_id,
+            )
+        remote = hit.blocks - hit.local_blocks
+        return GetCacheLocationRes(trace_id, remote, hit.local_blocks, hit.tokens)
+
+    def ExportRadixTrees(self) -> dict[str, TreeExport]:
+        instances = self.cache.results().instances
+        return {name: tree_export(name, each.tree) for name, each in instances.items() if each.tree}
+
+    def ClearCache(self, instance_id: str) -> bool:
+        cache = self.cache
+        try:
+            cache.clear(instance_id)
+        except InputError:
+            return False
+        return True
+
+    def ClearAllCaches(self) -> None:
+        self.cache.clear()
+
+    def ClearCacheAndResetStats(self, instance_id: str) -> bool:
+        is_known = self.ClearCache(instance_id)
+        if is_known:
+            self.cache.reset_results(instance_id)
+        return is_known
+
+    def ClearAllCachesAndResetStats(self) -> None:
+        self.cache.clear()
+        self.cache.reset_results()

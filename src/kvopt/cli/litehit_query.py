@@ -1,0 +1,57 @@
+"""Give each request's hits, and the totals, at any capacities, from stored hit curves.
+
+kvopt litehit query out/litehit_facts.csv hits.jsonl 100 400 1600 -1
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+import msgspec
+
+from kvopt.cli.answer import Answer
+from kvopt.errors import InputError, warn
+from kvopt.files import OutputFiles
+from kvopt.litehit.facts_file import read_facts
+from kvopt.litehit.query import FactsQuery
+from kvopt.report.text import percent, printable, table
+
+_ROWS_SHOWN = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("facts", metavar="FACTS", help="from `kvopt litehit facts`")
+    parser.add_argument("output", metavar="OUTPUT", help="JSON lines: each request, then totals")
+    parser.add_argument("capacities", nargs="+", metavar="CAPACITY_GB", help="-1 is unlimited")
+
+
+def run(args: argparse.Namespace) -> Answer:
+    query = FactsQuery([_capacity_gb(text) for text in args.capacities])
+    if Path(args.output).resolve() == Path(args.facts).resolve():
+        raise InputError(f"{args.output} is the facts file; choose another name for the output")
+    encode = msgspec.json.Encoder().encode_lines
+    with OutputFiles() as files, files.stage(args.output).open("wb") as file:
+        file.writelines(map(encode, query.answers(read_facts(args.facts))))
+        *instances, total = query.summaries()
+        file.write(encode([*instances, total]))
+    if len(instances) > 1:
+        warn("under fan-out the last line counts a request once per instance; read each one's own")
+    rows = [
+        (summary["instance_id"], "unlimited" if gb < 0 else f"{gb:g}", tokens, percent(rate))
+        for summary in instances
+        for gb, tokens, rate in zip(
+            summary["capacity_gb"], summary["total_hit_tokens"], summary["hit_rates"], strict=True
+        )
+    ]
+    shown = table(("Instance", "GB", "Hit tokens", "Hit rate"), rows, at_most=_ROWS_SHOWN)
+    text = f"{shown}\n\nfacts query done: {printable(args.output)}"
+    return Answer(text, {**total, "instances": instances}, files.paths)
+
+
+def _capacity_gb(text: str) -> float:
+    try:
+        if math.isfinite(capacity := float(text)):
+            return capacity
+    except ValueError:
+        pass
+    raise InputError(f"{text!r} is not a capacity; write a number of GB, or -1 for unlimited")

@@ -1,0 +1,154 @@
+"""Replay with a cache for each pod, in parallel, and add up the results.
+
+Each instance id in the files is a pod, whether it has a file of its own or shares one.
+
+kvopt multi-instance-replay --trace-dir pods --output-dir out --model qwen3-32b --l1-capacity 40
+kvopt multi-instance-replay all.jsonl -o out --tier hbm=40GB --tier dram=400GB --tier ssd=4TB
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from kvopt.analysis.hit_rates import HIT_RATES_SUFFIX, read_hit_rates, saved_hit_rates
+from kvopt.analysis.pod_totals import FleetTotals
+from kvopt.analysis.pods import Pod, replay_pods
+from kvopt.cli import source
+from kvopt.cli.answer import Answer
+from kvopt.cli.pod_cache import add_pod_cache_arguments, pod_config
+from kvopt.cli.reading import add_reading_arguments, trace_options
+from kvopt.config.units import INT64_MAX, SECOND_NS
+from kvopt.errors import InputError
+from kvopt.files import OutputFiles, require_writable_folder
+from kvopt.report.pod_files import PodFiles
+from kvopt.report.text import percent, table
+
+_FAILURES_SHOWN = 10
+_PODS_SHOWN = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("traces", nargs="*", metavar="TRACE", help="the same as --trace-files")
+    group = parser.add_argument_group("input and output")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    either("--trace-dir", metavar="DIR")
+    either("--trace-files", nargs="+", default=[], metavar="FILE")
+    add("--trace-glob", default="*.jsonl", metavar="PATTERN", help="default: *.jsonl")
+    add("--recursive", action="store_true", help="look in subfolders too")
+    add("-o", "--output-dir", required=True, metavar="DIR")
+    add("--skip-existing", action="store_true", help="keep the hit-rate files that are there")
+    add("--aggregate-only", action="store_true", help="replay nothing; add up those files")
+    group = parser.add_argument_group("adding up")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add("--bucket-name", metavar="TEXT", help="the value of the Bucket column")
+    add("--start-ns", type=int, metavar="N", help="count only reads from this time on")
+    add("--end-ns", type=int, metavar="N", help="and before this time")
+    either("--window-ns", type=int, metavar="N", help="also add up by windows of this length")
+    either("--window-seconds", type=float, metavar="X")
+    add("--include-instance-windows", action="store_true", help="for each pod as well")
+    add("--aggregation-chunksize", type=int, help=argparse.SUPPRESS)  # no effect on results
+    add("--log-level", type=int, help=argparse.SUPPRESS)
+    add_pod_cache_arguments(parser)
+    source.add_token_size_arguments(parser, with_gpu_flag=False)
+    source.add_workers_arguments(parser)
+    add_reading_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Answer:
+    folder, window_ns = Path(args.output_dir), _window_ns(args)
+    require_writable_folder(folder)
+    named_after = args.trace_dir or (folder if args.aggregate_only else None)
+    bucket = Path(named_after).resolve().name if named_after else ""
+    totals = FleetTotals(args.bucket_name or bucket, args.start_ns, args.end_ns, window_ns)
+    pod_files = PodFiles(folder)
+    with OutputFiles() as files:
+        if args.aggregate_only:
+            _add_saved(folder, totals)
+            failures = []
+        else:
+            pods = _replay(args, pod_files, totals)
+            pod_files.stage_summary(pods, files)
+            failures = [f'pod "{pod.instance_id}": {pod.error}' for pod in pods if pod.error]
+        if not failures:
+            each = bool(window_ns and args.include_instance_windows)
+            pod_files.stage_totals(totals, files, windows=bool(window_ns), instance_windows=each)
+    if failures:
+        raise InputError(
+            f"{len(failures):,} of {len(pods):,} pods failed, so nothing is added up; the others' "
+            "files are written, and --skip-existing keeps them:\n  "
+            + "\n  ".join(failures[:_FAILURES_SHOWN])
+        )
+    return _answer(totals, files.paths)
+
+
+def _window_ns(args: argparse.Namespace) -> int | None:
+    if None not in (args.start_ns, args.end_ns) and args.start_ns >= args.end_ns:
+        raise InputError("--start-ns must be before --end-ns")
+    length = args.window_ns if args.window_seconds is None else args.window_seconds * SECOND_NS
+    if length is not None and not 1 <= length <= INT64_MAX:
+        raise InputError("a window must be at least 1 ns long, and under 2^63 ns")
+    return length and int(length)
+
+
+def _add_saved(folder: Path, totals: FleetTotals) -> None:
+    if not (saved := saved_hit_rates(folder)):
+        raise InputError(f"{folder} holds no *{HIT_RATES_SUFFIX}; replay without --aggregate-only")
+    for name, path in saved.items():
+        totals.add(name, read_hit_rates(path))
+
+
+def _replay(args: argparse.Namespace, pod_files: PodFiles, totals: FleetTotals) -> list[Pod]:
+    config, options = pod_config(args), trace_options(args)
+    pods = []
+    for pod in replay_pods(
+        _trace_files(args),
+        config,
+        options,
+        workers=source.workers(args),
+        skip=pod_files.can_reuse if args.skip_existing else None,
+    ):
+        pod_files.publish(pod)
+        name = pod.instance_id
+        rows = read_hit_rates(pod_files.hit_rates_path(name)) if pod.is_skipped else pod.rows
+        if rows is not None:
+            totals.add(name, rows)
+        pods.append(replace(pod, rows=None))
+    return pods
+
+
+def _trace_files(args: argparse.Namespace) -> list[Path]:
+    paths = [Path(name) for name in (*args.trace_files, *args.traces)]
+    if args.trace_dir is not None:
+        search = Path(args.trace_dir).rglob if args.recursive else Path(args.trace_dir).glob
+        try:
+            paths += [path for path in search(args.trace_glob) if path.is_file()]
+        except (ValueError, NotImplementedError) as error:
+            raise InputError(f"--trace-glob {args.trace_glob}: {error}") from error
+        if not paths:
+            raise InputError(f"no file in {args.trace_dir} matches --trace-glob {args.trace_glob}")
+    if not paths:
+        args.usage_error("give --trace-dir or --trace-files")
+    return sorted({path.absolute() for path in paths}, key=str)
+
+
+def _answer(totals: FleetTotals, paths: list[Path]) -> Answer:
+    overall, each = totals.overall(), totals.by_instance()
+    names = {
+        "requests": "RequestCount",
+        "input_tokens": "InputTokens",
+        "hit_tokens": "HitTokens",
+        "hit_rate": "HitRate",
+    }
+    instances = [
+        {"instance_id": row["InstanceId"]} | {ours: row[name] for ours, name in names.items()}
+        for row in each
+    ]
+    rows = [(*list(row.values())[:-1], percent(row["hit_rate"])) for row in instances]
+    header = ("Pod", "Requests", "Input tokens", "Hit tokens", "Hit rate")
+    text = (
+        f"Hit rate: {percent(overall['HitRate'])} ({overall['HitTokens']:,} of "
+        f"{overall['InputTokens']:,} input tokens, {overall['RequestCount']:,} requests, "
+        f"{len(each):,} pods)\n\n{table(header, rows, at_most=_PODS_SHOWN)}"
+    )
+    data = {ours: overall[name] for ours, name in names.items()} | {"instances": instances}
+    return Answer(text, data, paths)

@@ -1,0 +1,89 @@
+"""The facts file: a CSV row for each read and lane."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from kvopt.config.documents import describe
+from kvopt.config.trace_options import BlockTokens
+from kvopt.config.units import INT64_MAX
+from kvopt.csv_files import csv_line, read_records
+from kvopt.errors import InputError
+from kvopt.files import StrPath
+from kvopt.litehit.facts import Fact
+from kvopt.trace.event import MAX_INPUT_TOKENS, Count
+
+FACTS_NAME = "litehit_facts.csv"
+
+_RUNS_TAG = "rle:"
+_Threshold = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
+_decode_curve = msgspec.json.Decoder(list[tuple[_Threshold, _Threshold]]).decode
+
+
+class _Numbers(msgspec.Struct):
+    timestamp_ns: Count
+    input_token_len: Annotated[int, msgspec.Meta(ge=0, le=MAX_INPUT_TOKENS)]
+    block_size_tokens: BlockTokens
+    block_bytes: Annotated[int, msgspec.Meta(ge=1, le=INT64_MAX)]
+
+
+def write_facts(facts: Iterable[Fact], path: Path) -> int:
+    """Returns the number of rows."""
+    count = 0
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(csv_line(Fact._fields))
+        for count, fact in enumerate(facts, 1):  # noqa: B007
+            curve = msgspec.json.encode(fact.hit_curve).decode()
+            file.write(f'{csv_line(fact[:-1])[:-1]},"{curve}"\n')
+    return count
+
+
+def read_facts(path: StrPath) -> Iterator[Fact]:
+    records = read_records(path)
+    if next(records, (0, None))[1] != list(Fact._fields):
+        raise InputError(
+            f"{path} is not a facts file: its first line must be {','.join(Fact._fields)}; "
+            "make one with `kvopt litehit facts`"
+        )
+    line = 0
+    for line, fields in records:
+        try:
+            yield _fact(fields)
+        except (ValueError, msgspec.DecodeError) as error:
+            problem = describe(error) if isinstance(error, msgspec.ValidationError) else error
+            raise InputError(f"{path}, line {line}: {problem}; make the facts again") from error
+    if not line:
+        raise InputError(f"{path} has no rows; make the facts again")
+
+
+def _fact(fields: list[str]) -> Fact:
+    if len(fields) != len(Fact._fields):
+        raise ValueError(f"{len(fields)} fields, where a row has {len(Fact._fields)}")
+    trace_id, instance_id, *texts, curve_text = fields
+    if not all(map(str.isdecimal, texts)):
+        raise ValueError(f"{', '.join(texts):.90} are not all whole numbers")
+    numbers = msgspec.convert(
+        dict(zip(_Numbers.__struct_fields__, map(int, texts), strict=True)), _Numbers
+    )
+    curve = _curve(curve_text.strip().removeprefix(_RUNS_TAG))
+    if sum(length for _, length in curve) * numbers.block_size_tokens > numbers.input_token_len:
+        raise ValueError("hit_curve has more blocks than input_token_len fills")
+    return Fact(trace_id, instance_id, *msgspec.structs.astuple(numbers), curve)  # type: ignore[call-arg]
+
+
+def _curve(text: str) -> list[tuple[int, int]]:
+    tag, colon, _ = text.partition(":")
+    if colon:
+        raise ValueError(f'hit_curve has the tag "{tag:.20}:", but only full attention is read')
+    try:
+        runs = _decode_curve(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError("hit_curve is not a list of [start, length], each 1 or more") from error
+    end = 0
+    for start, length in runs:
+        if start < end:
+            raise ValueError("the runs of hit_curve overlap or are out of order")
+        end = start + length
+    return runs

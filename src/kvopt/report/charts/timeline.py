@@ -1,0 +1,94 @@
+"""Hit rate and storage over time."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from kvopt.analysis.timeline import TEMPLATE_TOKENS, Timeline
+from kvopt.arrays import Floats
+from kvopt.config.replay import Config
+from kvopt.config.units import GB, SECOND_NS, format_bytes, format_duration
+from kvopt.report.charts import drawing
+from kvopt.report.charts.drawing import HIT_RATE, Axis, Chart
+from kvopt.report.text import percent
+
+_INSTANCES_DRAWN = 5
+_PANEL_HEIGHT = 170
+_TIME_UNITS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def overview_charts(timeline: Timeline, config: Config) -> list[Chart]:
+    return [running_chart(timeline), windowed_chart(timeline), storage_chart(timeline, config)]
+
+
+def running_chart(timeline: Timeline) -> Chart:
+    series = _rate_series(timeline, windowed=False)
+    if timeline.running_sum(TEMPLATE_TOKENS).any():
+        series["hits within templates"] = timeline.hit_rates(TEMPLATE_TOKENS)
+    title = f"{percent(timeline.hit_rates()[-1])} of input tokens hit"
+    return _chart(title, "Hit rate since the start of the trace.", timeline, series, HIT_RATE)
+
+
+def windowed_chart(timeline: Timeline) -> Chart:
+    rates = timeline.hit_rates(windowed=True)
+    low, high = percent(np.nanmin(rates)), percent(np.nanmax(rates))
+    title = f"Over time the hit rate ranges from {low} to {high}"
+    note = f"Hit rate within each window of {format_duration(timeline.window_ns)}."
+    return _chart(title, note, timeline, _rate_series(timeline, windowed=True), HIT_RATE)
+
+
+def storage_chart(timeline: Timeline, config: Config) -> Chart:
+    is_sized = all(instance.bytes_per_token for instance in config.instances)
+    weights = {
+        instance.instance_id: {tier.name: instance.block_bytes(tier) / GB for tier in group.tiers()}
+        for group in config.instance_groups
+        for instance in group.instances
+    }
+    is_sized = is_sized and set(timeline.rows) <= set(weights)
+    sizes = timeline.tier_sizes(weights if is_sized else {})
+    most = float(np.sum(list(sizes.values()), axis=0).max())
+    title = f"The cache grows to {format_bytes(most * GB) if is_sized else f'{most:,.0f} blocks'}"
+    axis = Axis(f"Cached ({'GB' if is_sized else 'blocks'})", low=0)
+    note = "At the end of each window." + " A block in two tiers counts twice." * (len(sizes) > 1)
+    return _chart(title, note, timeline, sizes, axis, kind="area")
+
+
+def tier_chart(timeline: Timeline) -> Chart:
+    rates = timeline.tier_hit_rates()
+    title = "Hits by tier: " + ", ".join(f"{tier} {percent(r[-1])}" for tier, r in rates.items())
+    note = "Share of all input tokens since the start of the trace."
+    return _chart(title, note, timeline, rates, HIT_RATE)
+
+
+def _rate_series(timeline: Timeline, *, windowed: bool) -> dict[str, Floats]:
+    """The total; the remote hits if some are local; and the busiest instances."""
+    series = {"all hits": timeline.hit_rates(windowed=windowed)}
+    if timeline.running_sum("LocalHitTokens").any():
+        series["remote hits"] = timeline.hit_rates("RemoteHitTokens", windowed=windowed)
+    busiest = sorted(timeline.rows, key=lambda name: -len(timeline.rows[name]["TimestampNs"]))
+    for name in busiest[:_INSTANCES_DRAWN] if len(busiest) > 1 else ():
+        series[f"instance {name}"] = timeline.hit_rates(instance_id=name, windowed=windowed)
+    return series
+
+
+def _chart(
+    title: str,
+    note: str,
+    timeline: Timeline,
+    series: Mapping[str, Floats],
+    y: Axis,
+    kind: str = "line",
+) -> Chart:
+    seconds = timeline.ends_ns / SECOND_NS
+    unit = next((name for name, size in _TIME_UNITS.items() if seconds[-1] >= 3 * size), "seconds")
+    times = seconds / _TIME_UNITS[unit]
+    x = Axis(f"Time since the first request ({unit})", low=0, high=float(times[-1]) or 1)
+    points = {
+        name: [
+            (t, v) for t, v in zip(times.tolist(), values.tolist(), strict=True) if not np.isnan(v)
+        ]
+        for name, values in series.items()
+    }
+    is_sparse = min(map(len, points.values())) < 10
+    layers = drawing.series_layers(points, x, y, kind=kind, markers=is_sparse and kind == "line")
+    return Chart(title, note, drawing.layered(layers, height=_PANEL_HEIGHT))

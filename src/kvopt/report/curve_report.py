@@ -1,0 +1,121 @@
+"""Capacity curves as text, as JSON data and as files."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kvopt.config.units import SECOND_NS, format_capacity
+from kvopt.csv_files import write_rows
+from kvopt.files import OutputFiles
+from kvopt.litehit.capacity_curve import CapacityCurve, CurvePoint
+from kvopt.report.charts.capacity import curve_chart, curve_label
+from kvopt.report.charts.drawing import save_png
+from kvopt.report.text import percent, table
+
+SHARES_OF_CEILING = (0.5, 0.9, 0.95, 0.99)
+
+_POINTS_SHOWN = 12
+
+
+def curves_data(
+    curves: Sequence[CapacityCurve], capacities: Sequence[str], target: float | None
+) -> dict[str, Any]:
+    """The top level describes the first curve, except that `points` has those of all."""
+    each = [_curve_data(curve, capacities, target) for curve in curves]
+    return each[0] | {"points": [p for data in each for p in data["points"]], "curves": each}
+
+
+def curves_text(
+    curves: Sequence[CapacityCurve], capacities: Sequence[str], target: float | None
+) -> str:
+    sections = []
+    for curve in curves:
+        label = f"With {curve_label(curve)}\n" if len(curves) > 1 or curve.ttl_ns else ""
+        sections.append(label + _curve_text(curve, capacities, target))
+    return "\n\n".join(sections)
+
+
+def stage_curves(
+    curves: Sequence[CapacityCurve], capacities: Sequence[str], folder: Path, files: OutputFiles
+) -> None:
+    """The CSV has every corner of each curve, so a straight line between rows is exact."""
+    header = ("BlockSize", "TtlSeconds", "CapacityBlocks", "CapacityBytes", "HitTokens", "HitRate")
+    rows = []
+    for curve in curves:
+        asked = [curve.at(capacity).capacity_blocks or 0 for capacity in capacities]
+        blocks = np.union1d(curve.corners, np.array(asked, np.int64))
+        identity, block_bytes = tuple(_identity(curve).values()), curve.block_bytes
+        rows += [
+            (*identity, size, block_bytes and size * block_bytes, hits, hits / curve.input_tokens)
+            for size, hits in zip(blocks.tolist(), curve.hit_tokens(blocks).tolist(), strict=True)
+        ]
+    write_rows(files.stage(folder / "curve.csv"), header, rows)
+    save_png([curve_chart(curves)], files.stage(folder / "curve.png"))
+
+
+def capacity_of(point: CurvePoint) -> str:
+    return format_capacity(point.capacity_blocks, point.capacity_bytes)
+
+
+def _points(curve: CapacityCurve, capacities: Sequence[str]) -> list[CurvePoint]:
+    """Those asked for; or the ceiling's capacity, halved again and again."""
+    if capacities:
+        return [curve.at(capacity) for capacity in capacities]
+    sizes = {curve.enough_blocks >> halvings for halvings in range(_POINTS_SHOWN)}
+    return [curve.at_blocks(size) for size in sorted(sizes - {0}) or [0]]
+
+
+def _identity(curve: CapacityCurve) -> dict[str, Any]:
+    return {"block_size": curve.block_size, "ttl_seconds": curve.ttl_ns / SECOND_NS or None}
+
+
+def _curve_data(
+    curve: CapacityCurve, capacities: Sequence[str], target: float | None
+) -> dict[str, Any]:
+    data = {
+        **_identity(curve),
+        "requests": curve.requests,
+        "input_tokens": curve.input_tokens,
+        "distinct_blocks": curve.distinct_blocks,
+        "ceiling": curve.ceiling,
+        "shares_of_ceiling": [
+            {"share": share, **asdict(curve.for_share_of_ceiling(share))}
+            for share in SHARES_OF_CEILING
+        ],
+        "points": [asdict(point) | _identity(curve) for point in _points(curve, capacities)],
+    }
+    return data if target is None else data | {"target": curve.for_hit_rate(target)}
+
+
+def _curve_text(curve: CapacityCurve, capacities: Sequence[str], target: float | None) -> str:
+    ceiling = curve.ceiling
+    lines = [
+        f"Ceiling: {percent(ceiling.hit_rate)} ({ceiling.hit_tokens:,} of {curve.input_tokens:,} "
+        f"input tokens, {curve.requests:,} requests)"
+    ]
+    if target is not None:
+        point = curve.for_hit_rate(target)
+        lines.append(
+            f"A hit rate of {percent(target)} needs {capacity_of(point)}"
+            if point
+            else f"A hit rate of {percent(target)} is out of reach: the ceiling is lower"
+        )
+    marks = [
+        (f"{share:.0%} of the ceiling", *_cells(curve.for_share_of_ceiling(share)))
+        for share in (*SHARES_OF_CEILING, 1)
+    ]
+    header = ("Capacity", "Hit tokens", "Hit rate")
+    return "\n\n".join(
+        [
+            "\n".join(lines),
+            table(("Smallest cache with", *header), marks),
+            table(header, map(_cells, _points(curve, capacities)), text_columns=0),
+        ]
+    )
+
+
+def _cells(point: CurvePoint) -> tuple[str, int, str]:
+    return capacity_of(point), point.hit_tokens, percent(point.hit_rate)
