@@ -93,7 +93,7 @@ def run(bench: Bench) -> None:
         bench.report(f"  {name} ratio", by_rate, "by rate", at_least=target)
         bench.report(f"  {name} ratio", by_cpu, "by CPU time")
     report_latency(bench, payloads)
-    report_memory(bench, requests)
+    report_long_run(bench, requests)
 
 
 def encoded(requests: list[tuple[np.ndarray, int, int]], copy: int) -> Iterator[bytes]:
@@ -225,7 +225,7 @@ def report_latency(bench: Bench, payloads: list[bytes]) -> None:
             bench.report(f"latency p{percentile}, {label}", milliseconds, "ms")
 
 
-def report_memory(bench: Bench, requests: list[tuple[np.ndarray, int, int]]) -> None:
+def report_long_run(bench: Bench, requests: list[tuple[np.ndarray, int, int]]) -> None:
     keys_per_copy = sum(len(keys) for keys, _, _ in requests)
     resident_mib = []
     with service(ttl_seconds=300) as program:
@@ -235,8 +235,13 @@ def report_memory(bench: Bench, requests: list[tuple[np.ndarray, int, int]]) -> 
             bench.report(
                 f"memory after {(copy + 1) * keys_per_copy:,} keys", resident_mib[-1], "MiB"
             )
+        started = time.perf_counter()
+        program.process.terminate()
+        program.process.wait()
+        exit_seconds = time.perf_counter() - started
     growth = max(resident_mib[2:]) / max(resident_mib[:2])
     bench.report("  growth after warm-up", growth, "times", at_most=1.1)
+    bench.report("from SIGTERM to exit", exit_seconds, "s", at_most=2)
 
 
 def parse_and_answer() -> None:

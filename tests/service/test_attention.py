@@ -1,9 +1,11 @@
 """The two models against slow, literal ones, on random requests."""
 
 import math
+import tracemalloc
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from service.support import GB, SECOND
@@ -159,10 +161,15 @@ def test_capacities_within_the_cap_stay_exact(requests, kind_and_step):
     assert bool(capped.forgotten_blocks()) == (free.usage().unique_keys > 6)
 
 
-def test_with_a_ttl_memory_follows_live_blocks():
-    attention = model(FullAttention, [1], ttl=10)
-    sizes = []
-    for second in range(1, 2000):
+@pytest.mark.parametrize(("kind", "step"), [(FullAttention, 0), (LinearAttention, 2)])
+@pytest.mark.parametrize("bound", [{"ttl": 10}, {"ttl": 0, "max_tracked_blocks": 1000}])
+def test_memory_follows_live_blocks(kind, step, bound):
+    attention = model(kind, [1], step=step, **bound)
+    peak_bytes = []
+    tracemalloc.start()
+    for second in range(1, 3000):
         visit(attention, range(100 * second, 100 * second + 100), second)
-        sizes.append(attention.usage().memory_bytes)
-    assert max(sizes[100:]) <= max(sizes[:100])
+        if second in (300, 2999):
+            peak_bytes.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+    assert peak_bytes[1] < 1.2 * peak_bytes[0]

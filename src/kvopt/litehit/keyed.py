@@ -36,7 +36,8 @@ class KeyedRecency:
         count = len(keys)
         if 4 * (self._used_slots + count) > 3 * len(self._keys):
             self._rebuild(count)
-        self._slots = grown(self._slots, count)
+        if count > len(self._slots):  # assigning a view to itself would wrap it, and leak
+            self._slots = grown(self._slots, count)
         forgotten = FORGOTTEN
         for position in range(min(count, _LOOKAHEAD)):
             self._prefetch(keys[position])
