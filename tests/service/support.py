@@ -53,8 +53,7 @@ def wait_until(condition):
 
 def free_port():
     """Below the range that the system hands out, so it stays free while a server is down."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-    for port in range(20000 + 100 * worker, 32000):
+    for port in range(20000 + 10 * (os.getpid() % 1000), 32000):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -47,7 +47,7 @@ _HELP = {
     "service_query_rt_us": "Duration of the latest API call in microseconds",
     "service_error_code": "Kind of the latest failure",
     "kvcm_stream_open": "1 while a stream from KVCM is open",
-    "kvcm_streams_total": "Streams opened to KVCM; events between two streams are lost",
+    "kvcm_streams_total": "Streams attempted; events between two streams are lost",
     "kvcm_events_total": "Events received from KVCM",
     "kvcm_dropped_events_total": "Events from KVCM that could not be simulated",
     "kvcm_inferred_lengths_total": "Events without a length, whose hit rates come out too high",

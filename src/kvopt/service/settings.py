@@ -47,7 +47,7 @@ class ListedSubscription(Subscription, frozen=True):
 
 
 class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
-    bind_address: str = "127.0.0.1"
+    bind_address: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
     rpc_port: _Port = 50052
     http_port: _Port = 8082
     io_thread_num: _AtMostInt32 = 4
