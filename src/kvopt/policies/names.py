@@ -19,7 +19,9 @@ ENGINE_POLICIES = (
     "fifo",
     "lfu",
     "vllm",
+    "sglang",
     "lmcache",
+    "adaptive",
 )
 POLICY_NAMES = (*ENGINE_POLICIES, "optimal")
 
