@@ -6,9 +6,7 @@ from kvopt.policies.blocks cimport BlockList
 from kvopt.policies.radix_tree cimport Node, RadixTree
 from kvopt.policies.reuse_model cimport ReuseModel, Waits
 
-cdef int _SAMPLE_SIZE, _OPENING, _CONTINUING, _SHARED
-cdef int _USE_LEVELS, _LENGTH_LEVELS, _LENGTH_UNIT_TOKENS
-cdef double _TICK_SECONDS
+cdef int _SAMPLE_SIZE, _USE_LEVELS, _LENGTH_LEVELS, _LENGTH_UNIT_TOKENS
 
 
 cdef class _Run(Node):
@@ -19,7 +17,7 @@ cdef class _Run(Node):
     # As of its last use:
     cdef int64_t turn, request_blocks
     cdef int kind
-    cdef double used_at_seconds, block_weight
+    cdef double used_at_ticks, block_weight
 
     cdef Node split_off_head(self, Py_ssize_t length)
 
@@ -31,17 +29,20 @@ cdef class Adaptive(TierPolicy):
     cdef object _history  # every run, longest unused first; so a run comes before its parent
     cdef double _history_room  # in blocks
     cdef list _leaves  # the cached runs with no cached child
-    cdef double _now_seconds
+    cdef double _now_ticks, _read_at_ns, _mean_gap_ns
     cdef int64_t _reads, _reads_at_fit, _next_fit_reads
     cdef uint64_t _random
 
-    @cython.locals(run=_Run, tick_seconds=double)
+    @cython.locals(run=_Run)
     cdef begin(self)
 
     cdef remove(self, BlockList blocks)
 
     @cython.locals(leaf=_Run, kept=Py_ssize_t, position=Py_ssize_t)
     cdef evict(self, Py_ssize_t count, BlockList victims)
+
+    @cython.locals(gap_ns=double)
+    cdef _tick(self, int64_t time_ns)
 
     @cython.locals(known=Py_ssize_t, last=_Run, continues=bint, turn=int64_t)
     cdef _read(self)

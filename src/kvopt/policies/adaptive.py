@@ -12,17 +12,17 @@ from collections import OrderedDict
 
 from kvopt.policies.base import TierPolicy
 from kvopt.policies.blocks import BlockList
+from kvopt.policies.hazards import CONTINUING, OPENING, SHARED
 from kvopt.policies.radix_tree import Node, RadixTree
 from kvopt.policies.reuse_model import ReuseModel, Waits
 from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
 
 _HISTORY_CAPACITIES = 64  # it remembers this many times as many blocks as it can hold
 _SAMPLE_SIZE = 64
-_FIRST_FIT_READS = 100  # it is LRU until then
+_FIRST_FIT_READS = 200  # it is LRU until then
 _MOST_READS_PER_FIT = 1000
-_TICK_SECONDS = 0.001  # the least time between reads, so that equal timestamps still have an order
+_MEAN_GAP_READS = 10_000  # the span of the moving average
 
-_OPENING, _CONTINUING, _SHARED = range(3)  # roles
 _USE_LEVELS = 6  # 1, 2, 3-4, ... 17 and more
 _LENGTH_LEVELS = 9  # under 256 new tokens, under 512, ... 32,768 and more
 _LENGTH_UNIT_TOKENS = 256
@@ -34,7 +34,7 @@ class _Run(Node):
         self.cached_blocks = self.cached_children = 0
         self.leaf_slot = -1
         self.uses = self.turn = self.request_blocks = self.kind = 0
-        self.used_at_seconds = self.block_weight = 0.0
+        self.used_at_ticks = self.block_weight = 0.0
 
     def split_off_head(self, length: int) -> Node:
         head = _Run()
@@ -43,7 +43,7 @@ class _Run(Node):
         head.cached_children = self.cached_blocks > 0
         head.uses, head.turn, head.request_blocks = self.uses, self.turn, self.request_blocks
         head.kind, head.block_weight = self.kind, self.block_weight
-        head.used_at_seconds = self.used_at_seconds
+        head.used_at_ticks = self.used_at_ticks
         return head
 
 
@@ -54,19 +54,20 @@ class Adaptive(TierPolicy):
         TierPolicy.__init__(self, setup)
         self._block_size = setup.block_size
         self._tree = RadixTree()
-        self._model = ReuseModel((_SHARED + 1, _USE_LEVELS, _LENGTH_LEVELS))
+        self._model = ReuseModel((SHARED + 1, _USE_LEVELS, _LENGTH_LEVELS))
         self._history: OrderedDict[_Run, None] = OrderedDict()
         self._history_room = float(_HISTORY_CAPACITIES * setup.limit_blocks)
         self._leaves: list[_Run] = []
-        self._now_seconds = 0.0
+        self._now_ticks = 0.0
         self._reads = self._reads_at_fit = 0
         self._next_fit_reads = _FIRST_FIT_READS
         self._random = 1
+        self._read_at_ns = self._mean_gap_ns = 0.0
 
     def begin(self) -> None:
         request, tree = self.request, self._tree
-        tick_seconds = 0 if request.is_write else _TICK_SECONDS
-        self._now_seconds = max(request.time_ns / 1e9, self._now_seconds + tick_seconds)
+        if not request.is_write:
+            self._tick(request.time_ns)
         tree.match(request.blocks, request.blocks.size)
         if tree.remainder is not None:
             self._list_if_leaf(tree.remainder)
@@ -78,7 +79,7 @@ class Adaptive(TierPolicy):
         else:
             self._read()
         for run in reversed(tree.path):
-            run.used_at_seconds = self._now_seconds
+            run.used_at_ticks = self._now_ticks
             self._history[run] = None
             self._history.move_to_end(run)
 
@@ -99,8 +100,18 @@ class Adaptive(TierPolicy):
             count -= leaf.cached_blocks - kept
             self._set_cached(leaf, kept)
 
-    def _read(self) -> None:
+    def _tick(self, time_ns: int) -> None:
+        """Mostly the trace's time, in mean gaps between reads, so that no time scale is built in.
+
+        Each read adds a little too: a burst fills the cache, however close its timestamps are.
+        """
+        gap_ns = max(0.0, float(time_ns) - self._read_at_ns) if self._reads else 0.0
+        self._read_at_ns = time_ns
         self._reads += 1
+        self._mean_gap_ns += (gap_ns - self._mean_gap_ns) / min(self._reads, _MEAN_GAP_READS)
+        self._now_ticks += 0.25 + 0.75 * gap_ns / max(1.0, self._mean_gap_ns)
+
+    def _read(self) -> None:
         known, last = self._tree.path_blocks, self._tree.path_end()
         if last is None:
             return
@@ -126,18 +137,18 @@ class Adaptive(TierPolicy):
         run.turn = turn
         run.request_blocks = self.request.blocks.size
         run.block_weight = 1.0 / companions
-        role = _CONTINUING
+        role = CONTINUING
         if run.uses == 1 and turn == 0:
-            role = _OPENING
+            role = OPENING
         elif run.uses > turn + 2:  # more than this conversation accounts for, with one retry
-            role = _SHARED
+            role = SHARED
         uses = _level(run.uses - 1, _USE_LEVELS)
         length = _level(new_blocks * self._block_size // _LENGTH_UNIT_TOKENS, _LENGTH_LEVELS)
         run.kind = (role * _USE_LEVELS + uses) * _LENGTH_LEVELS + length
 
     def _record_wait(self, waits: Waits, run: _Run, reused: bool) -> None:
-        age_seconds = self._now_seconds - run.used_at_seconds
-        waits.record(run.kind, age_seconds, run.block_weight * len(run.blocks), reused)
+        age_ticks = self._now_ticks - run.used_at_ticks
+        waits.record(run.kind, age_ticks, run.block_weight * len(run.blocks), reused)
 
     def _refit(self) -> None:
         waits = self._model.ended.copy()
@@ -154,8 +165,8 @@ class Adaptive(TierPolicy):
         victim, least = self._leaves[0], float("inf")
         for draw in range(min(leaf_count, _SAMPLE_SIZE)):
             leaf = self._leaves[draw if leaf_count <= _SAMPLE_SIZE else self._draw(leaf_count)]
-            worth = self._model.worth(leaf.kind, self._now_seconds - leaf.used_at_seconds)
-            if worth < least or (worth == least and leaf.used_at_seconds < victim.used_at_seconds):
+            worth = self._model.worth(leaf.kind, self._now_ticks - leaf.used_at_ticks)
+            if worth < least or (worth == least and leaf.used_at_ticks < victim.used_at_ticks):
                 victim, least = leaf, worth
         return victim
 

@@ -1,6 +1,6 @@
 cimport cython
 
-cdef double _AGE_UNIT_SECONDS, _HALF_LIFE_READS
+cdef double _HALF_LIFE_READS
 cdef Py_ssize_t _BINS_PER_DOUBLING, _AGE_BINS
 
 
@@ -9,7 +9,7 @@ cdef class Waits:
     cdef double[:, :, ::1] _counts
 
     @cython.locals(place=double, age_bin=Py_ssize_t)
-    cdef void record(self, int kind, double age_seconds, double weight, bint reused) noexcept
+    cdef void record(self, int kind, double age_ticks, double weight, bint reused) noexcept
 
     cdef Waits copy(self)
     cdef reuses_and_exposure(self)
@@ -24,14 +24,14 @@ cdef class ReuseModel:
     cdef double[:, ::1] _worth  # by kind, at the start of each age bin
 
     @cython.locals(place=double, age_bin=Py_ssize_t, here=double, following=double)
-    cdef double worth(self, int kind, double age_seconds) noexcept
+    cdef double worth(self, int kind, double age_ticks) noexcept
 
     cdef refit(self, Waits waits, Py_ssize_t new_reads)
 
     @cython.locals(kind=Py_ssize_t, start=Py_ssize_t, later=Py_ssize_t, hits=double,
-                   seconds=double, waiting=double, best=double)
-    cdef _set_worth(self, const double[:, ::1] chances, const double[:, ::1] held_seconds)
+                   ticks=double, waiting=double, best=double)
+    cdef _set_worth(self, const double[:, ::1] chances, const double[:, ::1] held_ticks)
 
 
 @cython.locals(place=double)
-cdef double _place(double age_seconds) noexcept
+cdef double _place(double age_ticks) noexcept
