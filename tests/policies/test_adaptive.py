@@ -1,0 +1,110 @@
+import gc
+import random
+
+import pytest
+from builders import config, group, instance, replay, request
+
+import kvopt
+from kvopt.engine.assembly import Engine, Recording
+from kvopt.engine.runner import run_steps
+from kvopt.policies.radix_tree import Node
+from kvopt.trace.schedule import make_schedule
+
+pytestmark = pytest.mark.usefixtures("cli")  # for its empty working directory
+
+
+def run(events, capacity, policy="adaptive", **options):
+    document = config(group(capacity, instance(policy=policy, params={})))
+    return replay(events, document, **options).instances["i"]
+
+
+def chats(seed, count):
+    """Conversations that grow, under one system prompt. Half of them end after a turn."""
+    rng, live, events = random.Random(seed), [], []
+    for number in range(count):
+        is_new = len(live) < 30 or rng.random() < 0.3
+        keys = [0] if is_new else live.pop(rng.randrange(len(live)))
+        keys = keys + [number + 1] * rng.randint(1, 4)
+        if rng.random() < (0.5 if is_new else 0.8):
+            live.append(keys)
+        events.append(request(*keys))
+    return events
+
+
+@pytest.mark.parametrize("cut", [230, 555, 900])
+def test_cutting_the_trace_short_changes_no_earlier_decision(cut):
+    def deaths(events):
+        stays = run(events, 120, lifecycle=True).stays
+        dead = ~stays.is_alive & (stays.death_ns <= cut * 10**9)
+        return stays.block[dead].tolist(), stays.death_ns[dead].tolist()
+
+    events = chats(0, 1200)
+    assert deaths(events[:cut]) == deaths(events)
+    assert len(deaths(events)[0]) > cut
+
+
+def test_it_starts_as_lru():
+    events = chats(1, 199)
+    assert (run(events, 100).hit_blocks == run(events, 100, "prefix_lru").hit_blocks).all()
+
+
+def test_it_learns_to_keep_part_of_a_loop_that_defeats_lru():
+    events = [request(n % 100, 1, 2) for n in range(3000)]
+    assert run(events, 150, "prefix_lru").totals.hit_tokens == 0
+    assert run(events, 150).totals.hit_tokens > 0.7 * run(events, 150, "optimal").totals.hit_tokens
+
+
+def test_it_never_keeps_a_block_without_its_prefix():
+    document = config(group(60, instance(policy="adaptive", params={})))
+    misses = replay(chats(2, 3000), document, explain=True).misses
+    assert misses["evicted"] > 0
+    assert misses["behind_missing_block"] == 0
+
+
+def test_its_history_is_bounded():
+    def count_nodes():
+        gc.collect()
+        return sum(isinstance(item, Node) for item in gc.get_objects())
+
+    document = config(group(5, instance(policy="adaptive", params={})))
+    results = replay([request(n) for n in range(3000)], document)
+    before = count_nodes()
+    schedule = make_schedule(results.trace, results.config)
+    engine = Engine(results.config, Recording(), schedule)
+    (member,) = engine.members
+    engine.reserve(member, results.trace.instances[0].block_keys)
+    run_steps([member.runner], schedule, 0, len(schedule))
+    assert count_nodes() - before == 64 * 5
+
+
+def hit_tokens(trace, blocks, policy):
+    cache = kvopt.CacheSettings(capacity=f"{blocks}blocks", policy=policy)
+    return kvopt.replay(trace, cache).hit_tokens
+
+
+def test_it_closes_a_fifth_of_the_gap_to_optimal(shared):
+    closed = []
+    for name in ("conversation", "synthetic"):
+        trace = kvopt.read_trace(shared / f"traces/mooncake_{name}.jsonl.gz")
+        for blocks in (1_000, 3_000, 10_000, 30_000):
+            lru, adaptive, optimal = (
+                hit_tokens(trace, blocks, name) for name in ("prefix_lru", "adaptive", "optimal")
+            )
+            closed.append((adaptive - lru) / (optimal - lru))
+    assert sum(closed) / len(closed) >= 0.2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mooncake_conversation",
+        "mooncake_synthetic",
+        "mooncake_toolagent_1000",
+        "claude_code_sessions",
+    ],
+)
+def test_it_never_loses_much_to_lru(shared, name):
+    trace = kvopt.read_trace(shared / f"traces/{name}.jsonl.gz")
+    for blocks in (20, 200, 1_500, 5_500, 20_000, 70_000):
+        lru = hit_tokens(trace, blocks, "prefix_lru")
+        assert hit_tokens(trace, blocks, "adaptive") >= 0.98 * lru, blocks
