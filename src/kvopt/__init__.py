@@ -25,24 +25,54 @@ _PUBLIC = {
     "read_trace": "trace.read",
     "Trace": "trace.trace",
     "write_trace": "trace.write",
+    "capacity_curve": "analysis.curve",
+    "lifecycle_stats": "analysis.lifecycle",
+    "LifecycleStats": "analysis.lifecycle",
+    "Pod": "analysis.pods",
+    "replay_pods": "analysis.pods",
+    "Sweep": "analysis.tradeoff",
+    "tradeoff": "analysis.tradeoff",
+    "tree_stats": "analysis.tree_stats",
+    "TreeStats": "analysis.tree_stats",
+    "kv_size": "config.models",
+    "KvSize": "config.models",
+    "LiveCache": "engine.live",
+    "CapacityCurve": "litehit.capacity_curve",
+    "CurvePoint": "litehit.capacity_curve",
+    "Workers": "workers",
 }
 
 if TYPE_CHECKING:
+    from kvopt.analysis.curve import capacity_curve as capacity_curve
+    from kvopt.analysis.lifecycle import LifecycleStats as LifecycleStats
+    from kvopt.analysis.lifecycle import lifecycle_stats as lifecycle_stats
+    from kvopt.analysis.pods import Pod as Pod
+    from kvopt.analysis.pods import replay_pods as replay_pods
+    from kvopt.analysis.tradeoff import Sweep as Sweep
+    from kvopt.analysis.tradeoff import tradeoff as tradeoff
+    from kvopt.analysis.tree_stats import TreeStats as TreeStats
+    from kvopt.analysis.tree_stats import tree_stats as tree_stats
     from kvopt.config.cache_settings import CacheSettings as CacheSettings
+    from kvopt.config.models import KvSize as KvSize
+    from kvopt.config.models import kv_size as kv_size
     from kvopt.config.replay import Config as Config
     from kvopt.config.replay import load_config as load_config
     from kvopt.config.trace_options import TraceOptions as TraceOptions
+    from kvopt.engine.live import LiveCache as LiveCache
     from kvopt.engine.replay import replay as replay
     from kvopt.engine.results import InstanceResults as InstanceResults
     from kvopt.engine.results import Results as Results
     from kvopt.errors import InputError as InputError
     from kvopt.errors import KvoptWarning as KvoptWarning
+    from kvopt.litehit.capacity_curve import CapacityCurve as CapacityCurve
+    from kvopt.litehit.capacity_curve import CurvePoint as CurvePoint
     from kvopt.policies.user import Policy as Policy
     from kvopt.report.replay_files import write_results as write_results
     from kvopt.trace.configured import read_configured_trace as read_configured_trace
     from kvopt.trace.read import read_trace as read_trace
     from kvopt.trace.trace import Trace as Trace
     from kvopt.trace.write import write_trace as write_trace
+    from kvopt.workers import Workers as Workers
 else:
     __all__ = sorted(_PUBLIC)
 

@@ -53,7 +53,8 @@ def curve_chart(curves: Sequence[CapacityCurve]) -> Chart:
         rates = curve.hit_tokens(blocks) / curve.input_tokens
         series[curve_label(curve)] = list(zip(sizes * block_width, rates, strict=True))
     best = max(curves, key=lambda curve: curve.ceiling.hit_tokens)
-    x, y = replace(axis, is_log=True), rate_axis(best.ceiling.hit_rate)
+    x = replace(axis, is_log=True, low=sizes[0] * block_width, high=sizes[-1] * block_width)
+    y = rate_axis(best.ceiling.hit_rate)
     ceiling = percent(best.ceiling.hit_rate)
     layers = drawing.series_layers(series, x, y)
     layers += drawing.level_layers(best.ceiling.hit_rate, f"ceiling {ceiling}", y)
@@ -91,7 +92,8 @@ def pareto_chart(
         for label, curve in curves.items()
     }
     highest = max(max(curve.ceiling or 0, curve.points[-1][1]) for curve in curves.values())
-    x = replace(axis, low=x_range[0] or 0, high=x_range[1])
+    widest = max(points[-1][0] for points in series.values())
+    x = replace(axis, low=x_range[0] or 0, high=x_range[1] or 1.03 * widest or 1)
     y = replace(HIT_RATE, low=y_range[0] or 0, high=y_range[1] or rate_axis(highest).high)
     layers = drawing.series_layers(series, x, y, markers=True)
     note = f"{subject}. Each marker is a replay."

@@ -46,7 +46,7 @@ THEME: Spec = {
 _DASHES = [[1, 0], [8, 4], [2, 3], [8, 3, 2, 3], [12, 6], [4, 4], [1, 5], [6, 2]]
 _SHAPES = ["circle", "square", "triangle-up", "diamond", "cross", "triangle-down"]
 _PNG_WIDTH, _PNG_SCALE = 740, 1.6
-_TITLE_CHARACTERS, _NOTE_CHARACTERS = 86, 125
+_TITLE_CHARACTERS, _NOTE_CHARACTERS, _LEGEND_CHARACTERS = 86, 125, 110
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,10 @@ class Axis:
     high: float | None = None
 
     def channel(self, field: str) -> Spec:
-        scale: Spec = {"type": "log", "nice": False} if self.is_log else {}
+        scale: Spec = {"type": "log"} if self.is_log else {}
         bounds = {"domainMin": self.low, "domainMax": self.high}
         scale |= {name: bound for name, bound in bounds.items() if bound is not None}
-        if self.high is not None:
-            scale["nice"] = False
+        scale["nice"] = self.high is None and not self.is_log
         labels = ".4~%" if self.format.endswith("%") else self.format
         return {
             "field": field,
@@ -79,6 +78,10 @@ class Axis:
             "scale": scale,
             "axis": {"title": self.title, "format": labels, "tickCount": 6},
         }
+
+    def is_past_middle(self, value: float) -> bool:
+        low, high = self.low or 0, self.high or 0
+        return value * value > low * high if self.is_log else 2 * value > low + high
 
     def tooltip(self, field: str) -> Spec:
         return {"field": field, "type": "quantitative", "title": self.title, "format": self.format}
@@ -106,7 +109,7 @@ def series_layers(
     ]
 
     def by_name(values: list[Any]) -> Spec:
-        legend = {"columns": 3, "symbolSize": 200} if len(names) > 1 else None
+        legend = {"columns": _legend_columns(names), "symbolSize": 200} if len(names) > 1 else None
         scale = {"domain": names, "range": values}
         return {"field": "name", "type": "nominal", "scale": scale, "legend": legend}
 
@@ -116,7 +119,10 @@ def series_layers(
         tooltip.insert(0, {"field": "name", "title": "Series"})
     if kind == "area":
         placed |= {"y": placed["y"] | {"stack": "zero"}, "order": {"field": "order"}}
-        body = {"mark": {"type": "area", "opacity": 0.75, "clip": True}, "encoding": placed}
+        body = {
+            "mark": {"type": "area", "opacity": 0.5, "line": True, "clip": True},
+            "encoding": placed,
+        }
     else:
         mark = {"type": "line", "strokeWidth": 2.2, "clip": True}
         body = {"mark": mark, "encoding": placed | {"strokeDash": by_name(_DASHES)}}
@@ -129,6 +135,10 @@ def series_layers(
     unlisted = {"color": {"value": INK}, "detail": {"field": "name"}, "tooltip": tooltip}
     layers.append({"mark": targets, "encoding": placed | unlisted})
     return [{"data": {"values": rows}, "layer": layers}]
+
+
+def _legend_columns(names: list[str]) -> int:
+    return max(1, _LEGEND_CHARACTERS // (max(map(len, names)) + 5))
 
 
 def level_layers(value: float, label: str, y: Axis, *, at_right: bool = False) -> list[Spec]:
@@ -157,14 +167,8 @@ def mark_layers(marks: Sequence[tuple[float, float, str]], x: Axis, y: Axis) -> 
         ring = {"type": "point", "size": 110, "color": INK, "strokeWidth": 1.5, "clip": True}
         guide = {"type": "rule", "color": FAINT_INK, "strokeDash": [2, 3], "clip": True}
         # The label goes on the side that has room.
-        is_left = "scale('x', datum.x) > width / 2"
-        text = {
-            "type": "text",
-            "align": {"expr": f"{is_left} ? 'right' : 'left'"},
-            "dx": {"expr": f"{is_left} ? -6 : 6"},
-            "y": {"expr": f"height - {12 + 17 * row}"},
-            "clip": True,
-        }
+        side = {"align": "right", "dx": -6} if x.is_past_middle(at) else {"align": "left", "dx": 6}
+        text = {"type": "text", "y": "height", "dy": -12 - 17 * row, "clip": True, **side}
         worded = {"text": {"field": "label"}}
         parts = [
             {"mark": guide, "encoding": {"y": y.channel("y"), "y2": {"value": "height"}}},

@@ -33,8 +33,9 @@ def _physical_chart(all_stays: Floats, evicted: Floats) -> Chart:
     name, marked = list(series.items())[-1]
     title = f"Half of {name} last {_duration(np.median(marked))} or less"
     note = (
-        f"From a block's write to its eviction. The marks and the mean, {_duration(marked.mean())}, "
-        f"are of {name}. The trace's end cuts short the {len(all_stays) - len(evicted):,} still alive."
+        f"From a block's write to its eviction. The marks and the mean, "
+        f"{_duration(marked.mean())}, are of {name}. The trace's end cuts short the "
+        f"{len(all_stays) - len(evicted):,} still alive."
     )
     return Chart(title, note, drawing.layered(_cdf_layers(series, marked, "Lifespan")))
 
