@@ -59,7 +59,8 @@ def _describe(name: str, stats: LifecycleStats) -> str:
         f"{printable(name)}: {stats.stays:,} stays of {stats.unique_keys:,} keys, including "
         f"{stats.alive_stays:,} that the end of the trace cut short",
         f"Revived: {stats.revived_keys:,} keys "
-        f"({percent(stats.revived_keys / stats.unique_keys)}), at most {stats.most_revivals:,} times",
+        f"({percent(stats.revived_keys / stats.unique_keys)}), "
+        f"at most {stats.most_revivals:,} times",
         *(
             f"{label}: {count:,} stays ({percent(count / stats.stays)})"
             for label, count in [
