@@ -112,3 +112,9 @@ def test_format_names():
     classes = ["MyCustomConverter", "MyGPTConverter", "HTTPLogV2Converter", "S3Reader"]
     names = [format_name(type(name, (), {})) for name in classes]
     assert names == ["my_custom", "my_gpt", "http_log_v2", "s3_reader"]
+
+
+def test_block_size_reaches_a_plugin(convert):
+    Path("in.txt").write_text("10 1 2 3 4 5\n")
+    convert("-f", "my_log", "--converter-dir", "plugins", "--block-size", 8)
+    assert len(load_rows("out.jsonl")[0]["keys"]) == 5

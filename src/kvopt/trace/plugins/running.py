@@ -54,6 +54,8 @@ def plugin_output(paths: Sequence[str], options: TraceOptions) -> Iterator[Plugi
                 raise InputError(f"cannot read {path}: No such file or directory; check the path")
         with blame(f"the plug-in {name}"):
             converter = converters[name](**_keywords(options))
+            if options.block_size:
+                converter.default_block_size = options.block_size
         files = [Path(folder, f"{number}.jsonl") for number in range(len(paths))]
         for path, file in zip(paths, files, strict=True):
             _convert(converter, f"the plug-in {name}", path, file)
