@@ -5,11 +5,12 @@ import os
 import signal
 import sys
 import threading
+import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -126,13 +127,21 @@ def _on_cluster(shared: _Shared, address: str) -> Iterator[Pool[_Shared]]:
             raise InputError(
                 f"the scheduler at {address} has no workers; start some with `dask worker`"
             ) from error
+        # Unlike scattered data, a plug-in stays on every worker, and reaches those that join later.
+        carrier, name = dask.WorkerPlugin(), f"kvopt-{uuid.uuid4()}"
+        carrier.shared = shared
         try:
-            # Every worker has a copy, so that losing one loses nothing.
-            (sent,) = client.scatter([shared], broadcast=True, hash=False)
+            client.register_plugin(carrier, name)
             size = sum(client.nthreads().values())
-            yield Pool(shared, lambda *task: client.submit(_run, sent, *task, pure=False), size)
+            yield Pool(
+                shared, lambda *task: client.submit(_run_carried, name, *task, pure=False), size
+            )
         except (CancelledError, dask.KilledWorker, dask.comm.CommClosedError) as error:
             raise InputError(f"the cluster at {address} lost its work: {error}") from error
+        finally:
+            if client.status == "running":
+                with suppress(OSError):
+                    client.unregister_worker_plugin(name)
 
 
 def _become_worker(shared: object) -> None:
@@ -153,6 +162,15 @@ def _become_worker(shared: object) -> None:
 
 def _run_inherited(function: Callable[[Any, Any], Any], item: Any) -> tuple[Any, list[str]]:
     return _run(_inherited, function, item)
+
+
+def _run_carried(
+    name: str, function: Callable[[Any, Any], Any], item: Any
+) -> tuple[Any, list[str]]:
+    import distributed
+
+    carrier: Any = distributed.get_worker().plugins[name]
+    return _run(carrier.shared, function, item)
 
 
 def _run(shared: Any, function: Callable[[Any, Any], Any], item: Any) -> tuple[Any, list[str]]:

@@ -41,6 +41,7 @@ class Sweep:
     points: Mapping[int, TotalsById]  # by capacity in blocks, ascending
     ceiling: TotalsById | None  # at unlimited capacity; None only for a sweep saved without it
     block_bytes: Mapping[str, int | None]  # what a block of capacity is in the instance's group
+    tier: str | None = None  # the one that was resized, in a tiered cache
 
     def curve(self, instance_id: str, kind: HitKind = "total") -> ParetoCurve:
         """The points that gain, with the capacities for 95% and 99% of the ceiling."""
@@ -49,7 +50,8 @@ class Sweep:
             for blocks, totals in self.points.items()
             if instance_id in totals
         ]
-        ceiling = rate_of(self.ceiling[instance_id], kind) if self.ceiling else None
+        top = (self.ceiling or {}).get(instance_id)
+        ceiling = None if top is None else rate_of(top, kind)
         return pareto_curve(points, ceiling, self.block_bytes[instance_id])
 
 
@@ -114,7 +116,7 @@ def tradeoff(
                     if _is_enough(outcome.totals, top.totals, kind):
                         break
             step(points - len(found))
-            sweeps.append(Sweep(policy, found, top.totals, quota_block_bytes(config, tier)))
+            sweeps.append(Sweep(policy, found, top.totals, quota_block_bytes(config, tier), tier))
     return sweeps
 
 

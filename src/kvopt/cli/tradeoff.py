@@ -58,7 +58,9 @@ def run(args: argparse.Namespace) -> Answer:
     cache = source.chosen_cache(args)
     needs_files = args.save_csv or args.skip_run or args.plot_timeseries
     folder = source.output_folder(args, cache, required=needs_files)
-    settings = ChartSettings(args.plot_title, _range(args, "x", 1), _range(args, "y", 100))
+    settings = ChartSettings(
+        args.plot_title, _range(args, "x", 1), _range(args, "y", 100), _quota_gb(cache)
+    )
     kinds = HIT_KINDS if args.hit_rate_type == "all" else (args.hit_rate_type,)
     with OutputFiles() as files:
         sweeps = _sweeps(args, cache, folder or Path(), files)
@@ -85,11 +87,10 @@ def _sweeps(
 
     if args.skip_run:
         config = cache if isinstance(cache, Config) else source.load_trace(args, cache)[1]
-        sweeps = saved.load(policies, quota_block_bytes(config, args.tier), on_rows)
+        sweeps = saved.load(policies, args.tier, quota_block_bytes(config, args.tier), on_rows)
     else:
-        swept_configs(
-            cache if isinstance(cache, Config) else cache.sample_config(), policies, args.tier
-        )
+        unread = cache if isinstance(cache, Config) else cache.sample_config()
+        swept_configs(unread, policies, args.tier, exact=unread is not cache)  # to fail early
         trace, config = source.load_trace(args, cache, names_files=is_saving)
         sweeps = tradeoff(
             trace,
@@ -107,6 +108,14 @@ def _sweeps(
     if undrawn:
         warn(f"--plot-capacity {min(undrawn)} drew nothing: it needs --plot-timeseries and a point")
     return sweeps
+
+
+def _quota_gb(cache: Config | CacheSettings) -> float | None:
+    """The configured capacity, if there is just one."""
+    groups = cache.instance_groups if isinstance(cache, Config) else ()
+    quotas = {None if group.is_tiered else group.quota_capacity for group in groups}
+    quota = quotas.pop() if len(quotas) == 1 else None
+    return quota if quota and quota > 0 else None
 
 
 def _range(args: argparse.Namespace, axis: str, scale: int) -> tuple[float | None, float | None]:

@@ -66,7 +66,11 @@ class LiveCache:
                 f"a read of {len(keys)} keys cannot have {input_tokens} input tokens: "
                 f"give 1 or more, and at least {size} for each key"
             )
-        mask = block_mask if isinstance(block_mask, int) else [bool(flag) for flag in block_mask]
+        mask = (
+            int(block_mask)
+            if isinstance(block_mask, int | np.integer)
+            else [bool(flag) for flag in block_mask]
+        )
         if isinstance(mask, int) and mask < 0:
             raise InputError("block_mask is a count of leading blocks, or a list of booleans")
         query = Query(block_mask=mask) if mask else None

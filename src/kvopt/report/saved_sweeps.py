@@ -23,6 +23,7 @@ class _Listing(msgspec.Struct):
 
     capacities_blocks: list[int]
     ceiling: dict[str, Totals]
+    tier: str | None
 
 
 class SavedSweeps:
@@ -37,12 +38,13 @@ class SavedSweeps:
             write_columns(files.stage(folder / (name + HIT_RATES_SUFFIX)), columns)
 
     def stage_listing(self, sweep: Sweep, files: OutputFiles) -> None:
-        listing = _Listing(list(sweep.points), dict(sweep.ceiling or {}))
+        listing = _Listing(list(sweep.points), dict(sweep.ceiling or {}), sweep.tier)
         files.stage(self._listing_path(sweep.policy)).write_bytes(msgspec.json.encode(listing))
 
     def load(
         self,
         policies: Sequence[str],
+        tier: str | None,
         block_bytes: Mapping[str, int | None],
         on_rows: RowsReceiver | None,
     ) -> list[Sweep]:
@@ -58,21 +60,32 @@ class SavedSweeps:
                 "run one with --save-csv first"
             )
         return [
-            self._load_sweep(policy, folders[policy], block_bytes, on_rows)
+            self._load_sweep(policy, tier, folders[policy], block_bytes, on_rows)
             for policy in wanted or sorted(folders)
         ]
 
     def _load_sweep(
         self,
         policy: str,
+        tier: str | None,
         folders: Mapping[int, Path],
         block_bytes: Mapping[str, int | None],
         on_rows: RowsReceiver | None,
     ) -> Sweep:
         path = self._listing_path(policy)
-        listing = load_document(path, _Listing) if path.exists() else _Listing(list(folders), {})
+        listing = (
+            load_document(path, _Listing) if path.exists() else _Listing(list(folders), {}, tier)
+        )
+        if listing.tier != tier:
+            flag = f"--tier {listing.tier}" if listing.tier else "no --tier"
+            raise InputError(f"{path}: that sweep was made with {flag}; give the same here")
+        if lost := set(listing.capacities_blocks) - set(folders):
+            raise InputError(
+                f"{path} lists a point at {min(lost)} blocks whose files are gone; "
+                "run the sweep again with --save-csv"
+            )
         points = {}
-        for blocks in sorted(set(listing.capacities_blocks) & set(folders)):
+        for blocks in sorted(listing.capacities_blocks):
             paths = saved_hit_rates(folders[blocks])
             rows = {i: read_hit_rates(paths[i]) for i in paths if i in block_bytes}
             if rows:
@@ -84,7 +97,7 @@ class SavedSweeps:
                 f"the sweep of {policy} in {self._folder} has none of the config's instances; "
                 "run it again with --save-csv"
             )
-        return Sweep(policy, points, listing.ceiling or None, block_bytes)
+        return Sweep(policy, points, listing.ceiling or None, block_bytes, tier)
 
     def _listing_path(self, policy: str) -> Path:
         return self._folder / f"sweep_{as_file_name(policy)}.json"

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from kvopt.analysis.pareto import ParetoCurve
-from kvopt.analysis.tradeoff import HIT_KINDS, HitKind, Sweep, rate_of
+from kvopt.analysis.tradeoff import AS_CONFIGURED, HIT_KINDS, HitKind, Sweep, rate_of
 from kvopt.config.units import GB
 from kvopt.csv_files import write_rows
+from kvopt.errors import warn
 from kvopt.files import OutputFiles
 from kvopt.report.charts.capacity import pareto_chart, short_capacity
 from kvopt.report.charts.drawing import COLOURS, save_png
@@ -16,12 +17,23 @@ from kvopt.report.text import percent, printable, table
 
 _Range = tuple[float | None, float | None]
 
+_MARK_HEADER = (
+    "policy",
+    "instance_id",
+    "hit_rate_type",
+    "ceiling_hit_rate",
+    "share_of_ceiling",
+    "capacity_blocks",
+    "capacity_gb",
+)
+
 
 @dataclass(frozen=True)
 class ChartSettings:
     title: str | None
     x_range: _Range  # in GB, or in blocks if their size is unknown
     y_range: _Range
+    quota_gb: float | None
 
 
 def sweeps_data(sweeps: Sequence[Sweep], kinds: Sequence[HitKind]) -> dict[str, Any]:
@@ -68,24 +80,37 @@ def stage_sweeps(
     files: OutputFiles,
 ) -> None:
     folder = folder / "pareto"
-    for name, rows in zip(("pareto", "marks"), sweeps_data(sweeps, kinds).values(), strict=True):
-        if rows:
-            write_rows(files.stage(folder / f"{name}.csv"), list(rows[0]), map(dict.values, rows))
+    points, marks = sweeps_data(sweeps, kinds).values()
+    write_rows(files.stage(folder / "pareto.csv"), list(points[0]), map(dict.values, points))
+    write_rows(files.stage(folder / "marks.csv"), _MARK_HEADER, map(dict.values, marks))
     ids = _ids(sweeps)[: len(COLOURS)]
+    if ids != _ids(sweeps):
+        warn(f"the chart shows the first {len(ids)} instances; pareto.csv has them all")
     for kind in kinds:
         if len(sweeps) == 1:
             stem, (sweep,) = "pareto_curve", sweeps
-            panels = {f"Policy {sweep.policy}": {i: sweep.curve(i, kind) for i in ids}}
+            policy = "as configured" if sweep.policy == AS_CONFIGURED else sweep.policy
+            panels = {f", policy {policy}": {i: sweep.curve(i, kind) for i in ids}}
         else:
             stem = "multi_policy"
             panels = {
-                f"Instance {i}": {s.policy: s.curve(i, kind) for s in sweeps if i in _ids([s])}
+                f" of {i}" * (len(ids) > 1): {
+                    s.policy: s.curve(i, kind) for s in sweeps if i in _ids([s])
+                }
                 for i in ids
             }
         charts = [
-            pareto_chart(f"{subject}, {kind} hits", curves, settings.x_range, settings.y_range)
+            pareto_chart(
+                f"{kind.title()} hits{subject}",
+                curves,
+                settings.x_range,
+                settings.y_range,
+                settings.quota_gb,
+            )
             for subject, curves in panels.items()
         ]
+        if tier := sweeps[0].tier:
+            charts = [replace(c, title=f"{c.title} (size of tier {tier})") for c in charts]
         if settings.title:
             first = charts[0]
             charts[0] = replace(first, title=settings.title, note=f"{first.title}. {first.note}")
@@ -131,12 +156,6 @@ def _mark_rows(sweeps: Sequence[Sweep], kinds: Sequence[HitKind]) -> Iterator[di
             for kind in kinds:
                 curve = sweep.curve(name, kind)
                 for share, blocks in curve.marks.items():
-                    yield {
-                        "policy": sweep.policy,
-                        "instance_id": name,
-                        "hit_rate_type": kind,
-                        "ceiling_hit_rate": curve.ceiling,
-                        "share_of_ceiling": share,
-                        "capacity_blocks": blocks,
-                        "capacity_gb": _in_gb(blocks, curve.block_bytes),
-                    }
+                    size_gb = _in_gb(blocks, curve.block_bytes)
+                    values = (sweep.policy, name, kind, curve.ceiling, share, blocks, size_gb)
+                    yield dict(zip(_MARK_HEADER, values, strict=True))

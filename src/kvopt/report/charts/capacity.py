@@ -81,12 +81,16 @@ def pareto_chart(
     curves: Mapping[str, ParetoCurve],
     x_range: tuple[float | None, float | None] = (None, None),
     y_range: tuple[float | None, float | None] = (None, None),
+    quota_gb: float | None = None,
 ) -> Chart:
-    """Replayed curves by name, with the marks of the one that gets near its ceiling first."""
+    """Replayed curves by name, with the marks of the one that gets near its ceiling first.
+
+    Curves without a ceiling have no marks, and show `quota_gb` in their place.
+    """
     name, best = min(curves.items(), key=lambda item: item[1].rank)
     axis, _ = capacity_axis(best.block_bytes)
     series = {
-        label: [
+        _with_first_mark(label, curve): [
             (blocks * capacity_axis(curve.block_bytes)[1], rate) for blocks, rate in curve.points
         ]
         for label, curve in curves.items()
@@ -100,17 +104,36 @@ def pareto_chart(
     if best.ceiling is None:
         blocks, rate = best.points[-1]
         title = f"{percent(rate)} at {short_capacity(blocks, best.block_bytes)}"
+        if quota_gb is not None:
+            sizes, rates = zip(*series[name], strict=True)
+            label = f"configured: {format_bytes(quota_gb * GB)}"
+            layers += drawing.mark_layers(
+                [(quota_gb, np.interp(quota_gb, sizes, rates).item(), label)], x, y
+            )
         return Chart(title, note, drawing.layered(layers))
     layers += drawing.level_layers(best.ceiling, f"ceiling {percent(best.ceiling)}", y)
     block_width = capacity_axis(best.block_bytes)[1]
     reached = {share: blocks for share, blocks in best.marks.items() if blocks is not None}
     named = {share: short_capacity(blocks, best.block_bytes) for share, blocks in reached.items()}
     marks = [
-        (blocks * block_width, share * best.ceiling, f"{share:.0%} of the ceiling: {named[share]}")
+        (
+            blocks * block_width,
+            max(share * best.ceiling, best.points[0][1]),
+            f"{share:.0%} of the ceiling: {named[share]}",
+        )
         for share, blocks in reached.items()
     ]
     goal = f"95% of the {percent(best.ceiling)} ceiling"
     who = f"{name} reaches" if len(curves) > 1 else "The cache reaches"
     title = f"{who} {goal} at {named[0.95]}" if 0.95 in named else f"{goal} was not reached"
+    if reached.get(0.95) == 0:
+        title = f"{goal} needs no capacity here" if best.ceiling else "No capacity gives any hit"
     note += " Rings are interpolated between them."
     return Chart(title, note, drawing.layered(drawing.mark_layers(marks, x, y), layers))
+
+
+def _with_first_mark(name: str, curve: ParetoCurve) -> str:
+    blocks = curve.marks.get(0.95)
+    return (
+        name if blocks is None else f"{name} (95% at {short_capacity(blocks, curve.block_bytes)})"
+    )

@@ -162,7 +162,7 @@ def level_layers(value: float, label: str, y: Axis, *, at_right: bool = False) -
 
 def mark_layers(marks: Sequence[tuple[float, float, str]], x: Axis, y: Axis) -> list[Spec]:
     """Rings on a rising curve, each with a guide to the x axis and a label low beside it."""
-    layers = []
+    layers, labels = [], []
     for row, (at, value, label) in enumerate(reversed(marks)):
         ring = {"type": "point", "size": 110, "color": INK, "strokeWidth": 1.5, "clip": True}
         guide = {"type": "rule", "color": FAINT_INK, "strokeDash": [2, 3], "clip": True}
@@ -173,12 +173,16 @@ def mark_layers(marks: Sequence[tuple[float, float, str]], x: Axis, y: Axis) -> 
         parts = [
             {"mark": guide, "encoding": {"y": y.channel("y"), "y2": {"value": "height"}}},
             {"mark": ring, "encoding": {"y": y.channel("y")}},
+        ]
+        words = [
             {"mark": text | {"stroke": "white", "strokeWidth": 4}, "encoding": worded},
             {"mark": text, "encoding": worded},
         ]
         data = {"values": [{"x": at, "y": value, "label": printable(label)}]}
-        layers.append({"data": data, "encoding": {"x": x.channel("x")}, "layer": parts})
-    return layers
+        placed = {"data": data, "encoding": {"x": x.channel("x")}}
+        layers.append(placed | {"layer": parts})
+        labels.append(placed | {"layer": words})
+    return layers + labels  # no guide is drawn over a label
 
 
 def layered(*layers: list[Spec], height: int = HEIGHT) -> Spec:

@@ -1,7 +1,5 @@
 """How long blocks stay cached, how long they are in use, and how often they hit."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from kvopt.analysis.lifecycle import lifespans_seconds
@@ -9,6 +7,7 @@ from kvopt.arrays import Columns, Floats, Int64s
 from kvopt.config.units import SECOND_NS, format_duration
 from kvopt.report.charts import drawing
 from kvopt.report.charts.drawing import Axis, Chart
+from kvopt.report.charts.timeline import time_unit
 
 _SAMPLES = 200
 _MOST_HITS_DRAWN = 100
@@ -46,24 +45,29 @@ def _active_chart(active: Floats) -> Chart:
     note = f"From a block's write to its last hit, over all stays. Mean {_duration(active.mean())}."
     level = drawing.level_layers(idle, f"{idle:.1%} have no later hit", _SHARE, at_right=True)
     layers = _cdf_layers({"all stays": active}, active, "Active lifespan")
-    return Chart(title, note, drawing.layered(layers, level))
+    return Chart(title, note, drawing.layered(level, layers))
 
 
 def _cdf_layers(series: dict[str, Floats], marked: Floats, quantity: str) -> list[drawing.Spec]:
     places = np.percentile(marked, _MARKED_PERCENTILES).tolist()
     end = min(1.5 * places[-1], float(marked.max())) or 1
-    x, seconds = (
-        Axis(f"{quantity} (seconds)", low=0, high=end * 1.02),
-        np.linspace(0, end, _SAMPLES),
-    )
+    unit, unit_seconds = time_unit(end)
+    x = Axis(f"{quantity} ({unit})", low=0, high=1.02 * end / unit_seconds)
+    seconds = np.linspace(0, end, _SAMPLES)
     points = {
         name: zip(
-            seconds, np.searchsorted(np.sort(values), seconds, "right") / len(values), strict=True
+            seconds / unit_seconds,
+            np.searchsorted(np.sort(values), seconds, "right") / len(values),
+            strict=True,
         )
         for name, values in series.items()
     }
     marks = [
-        (place, float((marked <= place).mean()), f"P{percentile}: {_duration(place)}")
+        (
+            place / unit_seconds,
+            float((marked <= place).mean()),
+            f"P{percentile}: {_duration(place)}",
+        )
         for percentile, place in zip(_MARKED_PERCENTILES, places, strict=True)
     ]
     return drawing.mark_layers(marks, x, _SHARE) + drawing.series_layers(points, x, _SHARE)
@@ -75,11 +79,14 @@ def _histogram(hits: Int64s, subject: str) -> Chart:
     x = Axis(
         f"Hits in a stay ({_MOST_HITS_DRAWN} stands for any more)", low=-1, high=max(len(counts), 6)
     )
-    y = replace(Axis("Stays (log scale)", ",.0f"), is_log=True, low=0.5)
+    y = Axis("Stays (log scale)", ",.0f", is_log=True, low=0.5, high=2 * int(counts.max())).channel(
+        "y"
+    )
+    y["axis"]["values"] = [10**power for power in range(len(str(counts.max())))]
     encoding = {
         "x": x.channel("low"),
         "x2": {"field": "high"},
-        "y": y.channel("y"),
+        "y": y,
         "y2": {"datum": 0.5},
     }
     mark = {"type": "rect", "color": drawing.COLOURS[0]}

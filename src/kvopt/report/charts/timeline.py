@@ -47,9 +47,11 @@ def storage_chart(timeline: Timeline, config: Config) -> Chart:
     is_sized = is_sized and set(timeline.rows) <= set(weights)
     sizes = timeline.tier_sizes(weights if is_sized else {})
     most = float(np.sum(list(sizes.values()), axis=0).max())
-    title = f"The cache grows to {format_bytes(most * GB) if is_sized else f'{most:,.0f} blocks'}"
-    axis = Axis(f"Cached ({'GB' if is_sized else 'blocks'})", low=0)
-    note = "At the end of each window." + " A block in two tiers counts twice." * (len(sizes) > 1)
+    size = format_bytes(most * GB) if is_sized else f"{most:,.0f} blocks"
+    axis = Axis(f"Cached ({'GB' if is_sized else 'blocks'})", low=0, high=1.1 * most or 1)
+    note = "At each instance's last read in each window."
+    note += " A block in two tiers counts twice." * (len(sizes) > 1)
+    title = f"The cache grows to about {size}"
     return _chart(title, note, timeline, sizes, axis, kind="area")
 
 
@@ -60,6 +62,12 @@ def tier_chart(timeline: Timeline) -> Chart:
     return _chart(title, note, timeline, rates, HIT_RATE)
 
 
+def time_unit(span_seconds: float) -> tuple[str, int]:
+    """The name and length of the unit for an axis that long."""
+    fitting = (unit for unit in _TIME_UNITS.items() if span_seconds >= 3 * unit[1])
+    return next(fitting, ("seconds", 1))
+
+
 def _rate_series(timeline: Timeline, *, windowed: bool) -> dict[str, Floats]:
     """The total; the remote hits if some are local; and the busiest instances."""
     series = {"all hits": timeline.hit_rates(windowed=windowed)}
@@ -67,7 +75,7 @@ def _rate_series(timeline: Timeline, *, windowed: bool) -> dict[str, Floats]:
         series["remote hits"] = timeline.hit_rates("RemoteHitTokens", windowed=windowed)
     busiest = sorted(timeline.rows, key=lambda name: -len(timeline.rows[name]["TimestampNs"]))
     for name in busiest[:_INSTANCES_DRAWN] if len(busiest) > 1 else ():
-        series[f"instance {name}"] = timeline.hit_rates(instance_id=name, windowed=windowed)
+        series[f"instance: {name}"] = timeline.hit_rates(instance_id=name, windowed=windowed)
     return series
 
 
@@ -80,8 +88,8 @@ def _chart(
     kind: str = "line",
 ) -> Chart:
     seconds = timeline.ends_ns / SECOND_NS
-    unit = next((name for name, size in _TIME_UNITS.items() if seconds[-1] >= 3 * size), "seconds")
-    times = seconds / _TIME_UNITS[unit]
+    unit, unit_seconds = time_unit(seconds[-1])
+    times = seconds / unit_seconds
     x = Axis(f"Time since the first request ({unit})", low=0, high=float(times[-1]) or 1)
     points = {
         name: [

@@ -31,7 +31,7 @@ def tree_chart(
     lengths = np.diff(tree.offsets) * (block_size or 1)
     widths = np.ones_like(lengths) if by_depth else lengths
     ends = path_sums(tree, widths)
-    unit = "tokens" if block_size else "blocks"
+    unit = "token" if block_size else "block"
     ranks = {hot.node: rank for rank, hot in enumerate(stats.hot_nodes[:_MAX_HOT_ROWS], 1)}
     drawn = set(ranks) if hot_only else set(range(1, len(tree)))
     plain_pixels = min(12, max(3, _PLAIN_ROWS_PIXELS // max(1, len(drawn))))
@@ -44,9 +44,8 @@ def tree_chart(
         top += pixels
         cached = tree.is_cached[tree.span(node)].mean() if lengths[node] else 0
         accesses = int(tree.access_count[node])
-        label = (
-            f"#{ranks.get(node)}: {accesses:,} hits, {lengths[node]:,} {unit}, {cached:.0%} cached"
-        )
+        hits, length = _counted(accesses, "hit"), _counted(lengths.item(node), unit)
+        label = f"#{ranks.get(node)}: {hits}, {length}, {cached:.0%} cached"
         rows.append(
             {
                 "start": int(ends[node] - widths[node]),
@@ -64,12 +63,17 @@ def tree_chart(
     title = f"{len(ranks):,} of {stats.nodes:,} nodes take {share:.0%} of all accesses"
     note = (
         f"{'The hot nodes' if hot_only else 'The whole tree'}, each under its parent. "
-        f"{stats.cached_blocks:,} of {stats.total_blocks:,} blocks are cached. Grey was never hit."
+        f"{stats.cached_blocks:,} of {stats.total_blocks:,} blocks are cached."
     )
+    note += " Grey was never hit." * any(not row["accesses"] for row in rows)
     far = max((row["end"] for row in rows), default=1)
-    x_title = "Depth (nodes)" if by_depth else f"Place in the prompt ({unit})"
+    x_title = "Depth (nodes)" if by_depth else f"Place in the prompt ({unit}s)"
     x = Axis(x_title, low=0, high=1.5 * far)
     return Chart(title if ranks else "No node was ever hit", note, _spec(rows, x, top + 4))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _depth_first(tree: Tree, drawn: set[int]) -> list[tuple[int, int]]:
@@ -91,27 +95,28 @@ def _spec(rows: list[dict[str, Any]], x: Axis, height: float) -> dict[str, Any]:
     def at(field: str) -> dict[str, Any]:
         return {"field": field, "type": "quantitative", "scale": None}
 
-    most = max((row["accesses"] for row in rows), default=1)
+    counts = [row["accesses"] for row in rows if row["accesses"]] or [1]
+    ends = [min(counts), max(*counts, min(counts) + 1)]
+    legend = {"type": "gradient", "title": "Hits (log scale)", "titleOrient": "left"}
     colour = {
         "condition": {"test": "datum.accesses == 0", "value": "#c3c9d1"},
         "field": "accesses",
         "type": "quantitative",
-        "scale": {"type": "log", "domain": [1, max(most, 2)], "range": ["#9ecae9", "#08306b"]},
-        "legend": {"title": "Hits", "titleOrient": "left", "format": ",.0f"},
+        "scale": {"type": "log", "domain": ends, "range": ["#9ecae9", "#08306b"]},
+        "legend": legend | {"values": ends, "format": ",.0f"},
     }
     link = {"type": "rule", "color": FAINT_INK, "strokeWidth": 0.6}
     layers = [
         (link, {"x": x.channel("fork"), "y": at("fork_y"), "y2": {"field": "y"}}),
         (link, {"x": x.channel("fork"), "x2": {"field": "end"}, "y": at("y")}),
         (
-            {"type": "rect", "strokeWidth": 1.5},
+            {"type": "rect", "x2Offset": 1.5},
             {
                 "x": x.channel("start"),
                 "x2": {"field": "end"},
                 "y": at("low"),
                 "y2": {"field": "high"},
-                "fill": colour,
-                "stroke": colour | {"legend": None},
+                "color": colour,
                 "tooltip": {"field": "label"},
             },
         ),
