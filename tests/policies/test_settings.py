@@ -11,7 +11,6 @@ from builders import config, get, group, instance, replay, request, save_config,
 
 import kvopt
 from kvopt.engine.assembly import Engine, Recording
-from kvopt.policies.names import check_policies
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its empty working directory
 
@@ -113,11 +112,20 @@ def test_optimal_says_when_it_is_no_bound(setting):
         replay([request(1), request(2), request(1)], document("optimal", setting))
 
 
-def test_optimal_is_no_bound_with_writes_of_their_own_or_a_warm_up():
+def test_optimal_is_a_bound_only_if_each_read_writes_its_own_blocks_at_once():
+    with no_warning():
+        replay([get(1), write(1), get(1, 2), write(1, 2)], document("optimal"))
     with pytest.warns(kvopt.KvoptWarning, match="do not directly follow"):
-        replay([get(1), write(1), get(1)], document("optimal"))
-    with pytest.warns(kvopt.KvoptWarning, match="a warm-up"):
-        check_policies(kvopt.load_config("config.json"), has_warmup=True)
+        replay([get(1), write(2), get(2), write(2)], document("optimal"))
+
+
+@pytest.mark.parametrize(("warmup", "is_bound"), [("0%", True), ("50%", False)])
+def test_optimal_is_no_bound_after_a_warm_up(cli, warmup, is_bound):
+    trace = save_trace([request(1), request(2), request(1)])
+    flags = ("--policy", "optimal", "--capacity", "1blocks", "--block-size", 16, "--json")
+    label = "with a warm-up, optimal is a clairvoyant estimate, not a true bound"
+    labels = cli("run", trace, "--warmup", warmup, *flags).json["warnings"]
+    assert labels == ([] if is_bound else [label])
 
 
 @pytest.mark.parametrize("policy", ["vllm", "sglang"])

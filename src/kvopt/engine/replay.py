@@ -33,11 +33,11 @@ def replay(
     also record each block's stays, the final radix tree, and the causes of misses.
     """
     config = as_config(trace, cache or CacheSettings())
-    check_policies(config)
     trace = fitted(trace, config)
     schedule = make_schedule(trace, config)
     reads = schedule.reads()
     left_out = parse_warmup(warmup).requests_left_out(schedule.time_ns[reads])
+    check_policies(config, has_warmup=left_out > 0)
     engine = Engine(config, Recording(lifecycle, tree, explain), schedule)
     _run(engine, schedule)
     warmups = np.bincount(schedule.instance[reads[:left_out]], minlength=len(engine.members))

@@ -17,7 +17,6 @@ from kvopt.policies.heap import BlockHeap
 from kvopt.policies.next_reads import NextReads
 from kvopt.policies.queues import BlockQueues
 from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
-from kvopt.trace.event import Kind
 from kvopt.trace.schedule import Schedule
 
 
@@ -84,19 +83,15 @@ def _create(setup: PolicySetup) -> TierPolicy:
         )
     if setup.limit_bytes is None:
         return TierPolicy(setup)
-    if not _writes_are_immediate(setup.schedule, setup.instance):
+    if not setup.schedule.writes_are_immediate():
         _warn_of_estimate("writes that do not directly follow their reads")
     return Optimal(setup, setup.schedule)
 
 
-def _writes_are_immediate(schedule: Schedule, instance: int) -> bool:
-    events = schedule.event[schedule.instance == instance]
-    all_requests = (schedule.trace.kind[events] == Kind.REQUEST).all()
-    return bool(all_requests) and np.array_equal(events[::2], events[1::2])
-
-
 def _check(choice: PolicyChoice) -> None:
     tiers = choice.group.tiers()
+    if all(tier.limit_bytes is None for tier in tiers):
+        return
     doubts = {
         "several tiers": len(tiers) > 1,
         "a capacity that instances share": len(choice.group.instances) > 1,
@@ -104,9 +99,9 @@ def _check(choice: PolicyChoice) -> None:
         "partial blocks": choice.config.trace_replay.partial_blocks,
         "a warm-up": choice.has_warmup,
     }
-    reasons = [reason for reason, applies in doubts.items() if applies]
-    if reasons and any(tier.limit_bytes is not None for tier in tiers):
-        _warn_of_estimate(" and ".join(reasons))
+    for reason, applies in doubts.items():
+        if applies:
+            _warn_of_estimate(reason)
 
 
 def _warn_of_estimate(reason: str) -> None:
