@@ -39,10 +39,12 @@ def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object
 
 
 def csv_line(fields: Iterable[object]) -> str:
+    return ",".join("" if field is None else csv_field(str(field)) for field in fields) + "\n"
+
+
+def csv_field(text: str) -> str:
     # Before Python 3.13, the csv module leaves a carriage return unquoted when lines end in LF.
-    texts = ("" if field is None else str(field) for field in fields)
-    quoted = ('"' + t.replace('"', '""') + '"' if _NEEDS_QUOTES.search(t) else t for t in texts)
-    return ",".join(quoted) + "\n"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def read_records(path: StrPath) -> Iterator[tuple[int, list[str]]]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from kvopt.analysis.curve import capacity_curve, warn_if_never_full
 from kvopt.cli import source
 from kvopt.cli.answer import Answer
+from kvopt.config.trace_options import MAX_BLOCK_TOKENS
 from kvopt.config.units import parse_duration_ns, parse_rate, parse_size
 from kvopt.config.warmup import parse_warmup
 from kvopt.errors import InputError
@@ -38,8 +39,8 @@ def run(args: argparse.Namespace) -> Answer:
     target = None if args.target is None else parse_rate(args.target)
     _check_before_reading(args)
     cache = source.chosen_cache(args, capacity=None, ttl=None)
-    if args.traces and args.reblocks:
-        args.reblock = math.gcd(*args.reblocks)
+    if args.traces and (common_size := math.gcd(*args.reblocks or [])) in block_sizes:
+        args.reblock = common_size  # lets instances of different block sizes share the cache
     trace, config = source.load_trace(args, cache)
     curves = [
         capacity_curve(trace, config, ttl=ttl, block_size=block_size, warmup=args.warmup)
@@ -63,7 +64,7 @@ def _check_before_reading(args: argparse.Namespace) -> None:
         parse_size(capacity)
     for ttl in args.ttl or []:
         parse_duration_ns(ttl)
-    if min(args.reblocks or [1]) < 1:
-        raise InputError("--reblock is a number of tokens, 1 or more")
+    if not all(1 <= size <= MAX_BLOCK_TOKENS for size in args.reblocks or []):
+        raise InputError(f"--reblock is a number of tokens, from 1 to {MAX_BLOCK_TOKENS:,}")
     if args.output is not None:
         require_writable_folder(args.output)

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from kvopt.cli.answer import Answer
-from kvopt.errors import InputError, warn
+from kvopt.errors import InputError
 from kvopt.files import OutputFiles
 from kvopt.litehit.facts_file import read_facts
 from kvopt.litehit.query import FactsQuery
@@ -34,8 +34,6 @@ def run(args: argparse.Namespace) -> Answer:
         file.writelines(map(encode, query.answers(read_facts(args.facts))))
         *instances, total = query.summaries()
         file.write(encode([*instances, total]))
-    if len(instances) > 1:
-        warn("under fan-out the last line counts a request once per instance; read each one's own")
     rows = [
         (summary["instance_id"], "unlimited" if gb < 0 else f"{gb:g}", tokens, percent(rate))
         for summary in instances
@@ -44,6 +42,8 @@ def run(args: argparse.Namespace) -> Answer:
         )
     ]
     shown = table(("Instance", "GB", "Hit tokens", "Hit rate"), rows, at_most=_ROWS_SHOWN)
+    if len(instances) > 1:
+        shown += "\n\nThe output's last line adds up these instances. After a fan-out, ignore it."
     text = f"{shown}\n\nfacts query done: {printable(args.output)}"
     return Answer(text, {**total, "instances": instances}, files.paths)
 

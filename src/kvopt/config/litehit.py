@@ -7,7 +7,7 @@ import msgspec
 from kvopt.config.documents import load_document
 from kvopt.config.online import OnlineGroup, OnlineInstance
 from kvopt.config.replay import PathText, require_unique
-from kvopt.config.trace_options import BlockTokens, TraceOptions
+from kvopt.config.trace_options import MAX_BLOCK_TOKENS, BlockTokens, TraceOptions
 from kvopt.errors import InputError, warn
 from kvopt.files import StrPath
 
@@ -31,12 +31,7 @@ class FactsConfig(msgspec.Struct, frozen=True, kw_only=True):
         for group in self.instance_groups:
             group.check(needs_capacity=False)
         for instance in self.instances:
-            instance.check(self.group_of(instance))
-            if instance.linear_step:
-                raise InputError(
-                    f'instance "{instance.instance_id}": linear_step must be 0, since facts '
-                    "cover full attention only; `kvopt serve` simulates linear attention"
-                )
+            self._check_lane(instance)
         override = self.override_instance_id
         if override and self.fanout_all_instances:
             raise InputError("set either override_instance_id or fanout_all_instances, not both")
@@ -51,6 +46,21 @@ class FactsConfig(msgspec.Struct, frozen=True, kw_only=True):
             f'instance "{instance.instance_id}": instance_group_name '
             f'"{instance.instance_group_name}" is not among instance_groups'
         )
+
+    def _check_lane(self, instance: OnlineInstance) -> None:
+        instance.check(self.group_of(instance))
+        place = f'instance "{instance.instance_id}"'
+        if instance.linear_step:
+            raise InputError(
+                f"{place}: linear_step must be 0, since facts cover full attention only; "
+                "`kvopt serve` simulates linear attention"
+            )
+        if instance.block_size > MAX_BLOCK_TOKENS:
+            raise InputError(f"{place}: block_size must be at most {MAX_BLOCK_TOKENS:,} tokens")
+        if self.block_size and instance.block_size % self.block_size:
+            raise InputError(
+                f"{place}: block_size must be a multiple of {self.block_size}, the trace's own"
+            )
 
 
 def load_facts_config(path: StrPath) -> FactsConfig:

@@ -1,14 +1,16 @@
 """Facts: the hit curve of each read in each configured instance, or *lane*."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from kvopt.arrays import Int64s, places_by_value
 from kvopt.config.litehit import FactsConfig
+from kvopt.config.online import OnlineInstance
 from kvopt.errors import InputError, warn
-from kvopt.litehit.request_curves import measure_events
+from kvopt.litehit.facts_file import Fact
+from kvopt.litehit.request_curves import RequestCurves, measure_events
 from kvopt.trace.block_size import require_one_key_per_block
 from kvopt.trace.formats.names import STANDARD
 from kvopt.trace.read import read_for_sizes
@@ -16,16 +18,6 @@ from kvopt.trace.trace import Trace
 from kvopt.trace.transform import block_factor, merged
 
 _USUAL_BLOCK_TOKENS = 256
-
-
-class Fact(NamedTuple):
-    trace_id: str
-    instance_id: str
-    timestamp_ns: int
-    input_token_len: int
-    block_size_tokens: int
-    block_bytes: int
-    hit_curve: list[tuple[int, int]]
 
 
 def read_facts_trace(config: FactsConfig) -> Trace:
@@ -44,29 +36,28 @@ def make_facts(trace: Trace, config: FactsConfig, *, sort: bool = False) -> Iter
     indexed, lane_rows = _routed(trace.with_block_size(own_size), reads, config)
     lanes = []
     for lane, rows in zip(config.instances, lane_rows, strict=True):
-        stride = block_factor(own_size, lane.block_size, f"{trace.source.name} (its block_size)")
+        stride = block_factor(own_size, lane.block_size, trace.source.name)
         ttl_ns = config.group_of(lane).ttl_ns
         curves, _ = measure_events(indexed, reads[rows], stride=stride, ttl_ns=ttl_ns)
-        lanes.append((lane, lane.sizes().full_bytes, curves.runs, iter(np.diff(curves.offsets))))
-    all_rows = np.concatenate(lane_rows)
+        lanes.append(_lane_facts(trace, reads[rows], lane, curves))
     lane_numbers = np.repeat(np.arange(len(lanes)), [len(rows) for rows in lane_rows])
-    by_row = np.argsort(all_rows, kind="stable")
-    done = [0] * len(lanes)
-    for event, number in zip(
-        reads[all_rows[by_row]].tolist(), lane_numbers[by_row].tolist(), strict=True
-    ):
-        lane, block_bytes, runs, run_counts = lanes[number]
-        start = done[number]
-        done[number] += int(next(run_counts))
-        yield Fact(
-            trace.trace_id(event),
-            lane.instance_id,
-            trace.timestamp_ns.item(event),
-            trace.input_tokens.item(event),
-            lane.block_size,
-            block_bytes,
-            runs[start : done[number]].tolist(),
-        )
+    by_row = np.argsort(np.concatenate(lane_rows), kind="stable")
+    return (next(lanes[number]) for number in lane_numbers[by_row].tolist())
+
+
+def _lane_facts(
+    trace: Trace, events: Int64s, lane: OnlineInstance, curves: RequestCurves
+) -> Iterator[Fact]:
+    return map(
+        Fact,
+        map(trace.trace_id, events.tolist()),
+        repeat(lane.instance_id),
+        trace.timestamp_ns[events].tolist(),
+        trace.input_tokens[events].tolist(),
+        repeat(lane.block_size),
+        repeat(lane.sizes().full_bytes),
+        (curves.runs[start:end].tolist() for start, end in pairwise(curves.offsets.tolist())),
+    )
 
 
 def _require_time_order(trace: Trace) -> None:
@@ -92,9 +83,9 @@ def _trace_block_size(trace: Trace, reads: Int64s, config: FactsConfig) -> int:
 
 def _warn_of_ignored_events(trace: Trace, read_count: int) -> None:
     if write_count := len(trace) - read_count:
-        warn(f"{write_count:,} write events are ignored; each read stores its own blocks at once")
+        warn(f"ignored {write_count:,} write(s): each read stores its own blocks at once")
     if other_count := int(trace.is_other_query().sum()):
-        warn(f"{other_count:,} reads whose query_type is not prefix_match count as prefix reads")
+        warn(f"{other_count:,} read(s) whose query_type is not prefix_match count as prefix reads")
 
 
 def _routed(trace: Trace, reads: Int64s, config: FactsConfig) -> tuple[Trace, list[Int64s]]:

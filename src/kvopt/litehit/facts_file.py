@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from kvopt.config.documents import describe
 from kvopt.config.trace_options import BlockTokens
 from kvopt.config.units import INT64_MAX
-from kvopt.csv_files import csv_line, read_records
+from kvopt.csv_files import csv_field, csv_line, read_records
 from kvopt.errors import InputError
 from kvopt.files import StrPath
-from kvopt.litehit.facts import Fact
 from kvopt.trace.event import MAX_INPUT_TOKENS, Count
 
 FACTS_NAME = "litehit_facts.csv"
@@ -20,6 +19,16 @@ FACTS_NAME = "litehit_facts.csv"
 _RUNS_TAG = "rle:"
 _Threshold = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 _decode_curve = msgspec.json.Decoder(list[tuple[_Threshold, _Threshold]]).decode
+
+
+class Fact(NamedTuple):
+    trace_id: str
+    instance_id: str
+    timestamp_ns: int
+    input_token_len: int
+    block_size_tokens: int
+    block_bytes: int
+    hit_curve: list[tuple[int, int]]
 
 
 class _Numbers(msgspec.Struct):
@@ -34,9 +43,12 @@ def write_facts(facts: Iterable[Fact], path: Path) -> int:
     count = 0
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(csv_line(Fact._fields))
-        for count, fact in enumerate(facts, 1):  # noqa: B007
-            curve = msgspec.json.encode(fact.hit_curve).decode()
-            file.write(f'{csv_line(fact[:-1])[:-1]},"{curve}"\n')
+        for trace_id, instance_id, time_ns, tokens, block_size, block_bytes, runs in facts:
+            file.write(
+                f"{csv_field(trace_id)},{csv_field(instance_id)},{time_ns},{tokens},"
+                f'{block_size},{block_bytes},"{msgspec.json.encode(runs).decode()}"\n'
+            )
+            count += 1
     return count
 
 
@@ -62,15 +74,16 @@ def _fact(fields: list[str]) -> Fact:
     if len(fields) != len(Fact._fields):
         raise ValueError(f"{len(fields)} fields, where a row has {len(Fact._fields)}")
     trace_id, instance_id, *texts, curve_text = fields
-    if not all(map(str.isdecimal, texts)):
-        raise ValueError(f"{', '.join(texts):.90} are not all whole numbers")
-    numbers = msgspec.convert(
-        dict(zip(_Numbers.__struct_fields__, map(int, texts), strict=True)), _Numbers
-    )
+    values = {}
+    for name, text in zip(_Numbers.__struct_fields__, texts, strict=True):
+        if not text.isdecimal():
+            raise ValueError(f'{name} is "{text:.30}", where plain digits belong')
+        values[name] = int(text)
+    numbers = msgspec.convert(values, _Numbers)
     curve = _curve(curve_text.strip().removeprefix(_RUNS_TAG))
     if sum(length for _, length in curve) * numbers.block_size_tokens > numbers.input_token_len:
         raise ValueError("hit_curve has more blocks than input_token_len fills")
-    return Fact(trace_id, instance_id, *msgspec.structs.astuple(numbers), curve)  # type: ignore[call-arg]
+    return Fact(trace_id, instance_id, **values, hit_curve=curve)
 
 
 def _curve(text: str) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kvopt.arrays import Int64s, places_by_value, ratio
 from kvopt.config.units import GB, INT64_MAX
-from kvopt.litehit.facts import Fact
+from kvopt.litehit.facts_file import Fact
 from kvopt.litehit.request_curves import RequestCurves
 
 _CELLS_AT_ONCE = 2**15
@@ -33,7 +33,7 @@ class FactsQuery:
 
     def __init__(self, capacities_gb: Sequence[float]) -> None:
         self._capacities_gb = [
-            int(gb) if gb % 1 == 0 and gb < 2**53 else gb for gb in capacities_gb
+            int(gb) if gb % 1 == 0 and abs(gb) < 2**53 else gb for gb in capacities_gb
         ]
         self._capacity_bytes = np.array(
             [INT64_MAX if gb < 0 else int(min(gb * GB, INT64_MAX)) for gb in capacities_gb]
