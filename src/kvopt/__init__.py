@@ -25,6 +25,15 @@ _PUBLIC = {
     "read_trace": "trace.read",
     "Trace": "trace.trace",
     "write_trace": "trace.write",
+    "build_report": "analysis.build_report",
+    "Report": "analysis.findings",
+    "write_report": "report.page.document",
+    "plan": "analysis.planning.plan",
+    "Plan": "analysis.planning.result",
+    "tune": "analysis.tune",
+    "Tuning": "analysis.tune",
+    "Hardware": "config.hardware",
+    "load_hardware": "config.hardware",
     "capacity_curve": "analysis.curve",
     "lifecycle_stats": "analysis.lifecycle",
     "LifecycleStats": "analysis.lifecycle",
@@ -43,16 +52,24 @@ _PUBLIC = {
 }
 
 if TYPE_CHECKING:
+    from kvopt.analysis.build_report import build_report as build_report
     from kvopt.analysis.curve import capacity_curve as capacity_curve
+    from kvopt.analysis.findings import Report as Report
     from kvopt.analysis.lifecycle import LifecycleStats as LifecycleStats
     from kvopt.analysis.lifecycle import lifecycle_stats as lifecycle_stats
+    from kvopt.analysis.planning.plan import plan as plan
+    from kvopt.analysis.planning.result import Plan as Plan
     from kvopt.analysis.pods import Pod as Pod
     from kvopt.analysis.pods import replay_pods as replay_pods
     from kvopt.analysis.tradeoff import Sweep as Sweep
     from kvopt.analysis.tradeoff import tradeoff as tradeoff
     from kvopt.analysis.tree_stats import TreeStats as TreeStats
     from kvopt.analysis.tree_stats import tree_stats as tree_stats
+    from kvopt.analysis.tune import Tuning as Tuning
+    from kvopt.analysis.tune import tune as tune
     from kvopt.config.cache_settings import CacheSettings as CacheSettings
+    from kvopt.config.hardware import Hardware as Hardware
+    from kvopt.config.hardware import load_hardware as load_hardware
     from kvopt.config.models import KvSize as KvSize
     from kvopt.config.models import kv_size as kv_size
     from kvopt.config.replay import Config as Config
@@ -67,6 +84,7 @@ if TYPE_CHECKING:
     from kvopt.litehit.capacity_curve import CapacityCurve as CapacityCurve
     from kvopt.litehit.capacity_curve import CurvePoint as CurvePoint
     from kvopt.policies.user import Policy as Policy
+    from kvopt.report.page.document import write_report as write_report
     from kvopt.report.replay_files import write_results as write_results
     from kvopt.trace.configured import read_configured_trace as read_configured_trace
     from kvopt.trace.read import read_trace as read_trace

@@ -17,6 +17,16 @@ def warn(message: str) -> None:
     warnings.warn(message, KvoptWarning, stacklevel=2)
 
 
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Holds back kvopt's warnings. When the block ends, the list has each of them once."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", KvoptWarning)
+        yield messages
+    messages += dict.fromkeys(str(w.message) for w in caught if w.category is KvoptWarning)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """`; did you mean "x"?` for the known word nearest to `word`, or nothing if none is near."""
     import difflib

@@ -84,6 +84,7 @@ def _run(name: str, argv: Sequence[str]) -> int:
         args = parser.parse_intermixed_args(argv)
         args.usage_error = parser.error
         notes: list[str] = []
+        args.warnings = notes
         progress.display.set(progress_bar if sys.stderr.isatty() else None)
         with warnings.catch_warnings():
             warnings.simplefilter("always", KvoptWarning)

@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 
 from kvopt.cli.reading import add_reading_arguments, given_flags, json_object, trace_options
-from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
-from kvopt.config.documents import parse_json
+from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings, settings_of
+from kvopt.config.documents import document_bytes, parse_json
 from kvopt.config.replay import Config, load_config
 from kvopt.config.units import parse_duration_ns
-from kvopt.errors import InputError
-from kvopt.files import require_file_name, require_writable_folder
+from kvopt.errors import InputError, warn
+from kvopt.files import require_file_name, require_writable_file, require_writable_folder
 from kvopt.trace.configured import as_config, fitted, read_configured_trace
+from kvopt.trace.input_file import STDIN
 from kvopt.trace.read import read_trace
 from kvopt.trace.trace import Trace
 from kvopt.workers import Workers, core_count
@@ -60,10 +61,12 @@ def add_token_size_arguments(
         add("--gpu-memory", action="store_true", help="the cache is GPU memory, as vllm's is")
 
 
-def add_cache_arguments(parser: argparse.ArgumentParser, *, with_capacity: bool = True) -> None:
+def add_cache_arguments(
+    parser: argparse.ArgumentParser, *, with_capacity: bool = True, with_gpu_flag: bool = True
+) -> None:
     from kvopt.policies.names import POLICY_NAMES
 
-    add_token_size_arguments(parser)
+    add_token_size_arguments(parser, with_gpu_flag=with_gpu_flag)
     add = parser.add_argument_group("the cache").add_argument
     if with_capacity:
         add("--capacity", metavar="SIZE", help="400GB, 1.5TB, 10000blocks or unlimited (default)")
@@ -156,6 +159,41 @@ def load_trace(
     for instance in config.instances if names_files else ():
         require_file_name(instance.instance_id, f"{trace.source.name}: instance id")
     return fitted(trace, config), config
+
+
+def load_with_settings(
+    args: argparse.Namespace, cache: Config | CacheSettings
+) -> tuple[Trace, CacheSettings]:
+    """For the commands that choose capacities and policies themselves."""
+    if isinstance(cache, Config):
+        settings, trace = settings_of(cache), read_configured_trace(cache)
+        if set(trace.instance_ids) - {instance.instance_id for instance in cache.instances}:
+            raise InputError(f"{args.config} leaves out instances of its trace; give the TRACE")
+        warn(f"the capacities and policies of {args.config} play no part in this command")
+        return trace, settings
+    return read_trace(args.traces, trace_options(args)), cache
+
+
+def output_file(args: argparse.Namespace, *inputs: str | None) -> Path:
+    """Checked now, before any long work."""
+    path = Path(args.output)
+    require_writable_file(path)
+    for name in filter(None, [*args.traces, args.config, *inputs]):
+        if path.resolve() == Path(name).resolve():
+            raise InputError(f"writing {path} would destroy an input; choose another name with -o")
+    return path
+
+
+def runnable_config_bytes(config: Config) -> bytes:
+    """A file for a config that was made from flags, which runs from any folder."""
+    for instance in config.instances:
+        require_file_name(instance.instance_id, f"{config.trace_file_path}: instance id")
+    names = (config.trace_file_path, *config.more_trace_files)
+    if STDIN in names:
+        warn("the config that was written reads its trace from standard input too")
+    first, *more = (name if name == STDIN else str(Path(name).absolute()) for name in names)
+    config = msgspec.structs.replace(config, trace_file_path=first, more_trace_files=tuple(more))
+    return document_bytes(config)
 
 
 def _adjusted(config: Config, args: argparse.Namespace) -> Config:

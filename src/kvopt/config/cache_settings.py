@@ -1,7 +1,7 @@
 """A one-tier cache described in a few words, for use without a config file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -39,6 +39,10 @@ class CacheSettings:
     def sample_config(self) -> Config:
         """A config for no trace in particular, to check the settings before reading one."""
         return self.config({"instance": 1}, ["-"], TraceOptions())
+
+    def with_policy(self, policy: str, capacity: str = "unlimited") -> "CacheSettings":
+        """The same tokens and timing, under another policy with its default parameters."""
+        return replace(self, capacity=capacity, policy=policy, policy_params={}, ttl=None)
 
     def token_bytes(self) -> int | None:
         """What one token takes in this cache, if that is known."""
@@ -93,6 +97,22 @@ class CacheSettings:
         if rest_ns or not seconds:
             raise InputError(f"a replay's TTL is a whole number of seconds, 1 or more: {self.ttl}")
         return seconds
+
+
+def settings_of(config: Config) -> CacheSettings:
+    """A config's size of a token and its timing, without its capacities and policies."""
+    sizes = {instance.bytes_per_token for instance in config.instances}
+    if len(sizes) > 1:
+        raise InputError("the config's instances differ in bytes_per_token; take one at a time")
+    replay = config.trace_replay
+    return CacheSettings(
+        bytes_per_token=sizes.pop(),
+        write_delay=None if replay.write_delay_ns is None else f"{replay.write_delay_ns}ns",
+        partial_blocks=replay.partial_blocks,
+        routing="shared"
+        if len(config.instance_groups) == 1 and replay.routing == "by_id"
+        else replay.routing,
+    )
 
 
 def exact_params(policy: str) -> dict[str, Any]:

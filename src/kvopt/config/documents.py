@@ -28,7 +28,7 @@ def load_document(path: StrPath, schema: type[_Settings]) -> _Settings:
     return convert_document(read_json(path), schema, str(path))
 
 
-def document_bytes(settings: msgspec.Struct) -> bytes:
+def document_bytes(settings: msgspec.Struct | dict[str, Any]) -> bytes:
     """The file that `load_document` would read these settings from."""
     return msgspec.json.format(msgspec.json.encode(_without_nulls(settings))) + b"\n"
 

@@ -17,12 +17,16 @@ def with_groups(config: Config, change: Callable[[GroupConfig], GroupConfig]) ->
 
 def with_policy(config: Config, policy: str, params: Mapping[str, Any] | None = None) -> Config:
     """Every instance under one policy. Unless `params` are given, each keeps its own."""
+    return with_groups(config, lambda group: group_with_policy(group, policy, params))
+
+
+def group_with_policy(
+    group: GroupConfig, policy: str, params: Mapping[str, Any] | None
+) -> GroupConfig:
     changes: dict[str, Any] = {"eviction_policy_type": policy}
     if params is not None:
         changes["eviction_policy_params"] = dict(params)
-    return with_groups(
-        config, lambda g: replace(g, instances=tuple(replace(i, **changes) for i in g.instances))
-    )
+    return replace(group, instances=tuple(replace(i, **changes) for i in group.instances))
 
 
 def with_blocks(config: Config, blocks: int | None, tier_name: str | None = None) -> Config:

@@ -6,7 +6,7 @@ from typing import Any
 from kvopt.config.tiers import TierSpec
 from kvopt.config.units import format_capacity, format_duration
 from kvopt.engine.results import MISS_CAUSES, InstanceResults, Peak, Results, Totals
-from kvopt.report.text import percent, table
+from kvopt.report.text import Table, percent, table
 from kvopt.report.trace_summary import trace_data, trace_text
 from kvopt.trace.schedule import write_delay_ns
 
@@ -45,7 +45,7 @@ def summary_text(results: Results) -> str:
         lines.append(f"Writes land {format_duration(delay_ns)} after their reads")
     sections = ["\n".join(lines), _instance_table(results)]
     if results.misses is not None:
-        sections.append(_miss_table(totals, results.misses))
+        sections.append(table(*miss_table(totals, results.misses)))
     return "\n\n".join(sections)
 
 
@@ -120,11 +120,11 @@ def _rows(instance: InstanceResults) -> Iterator[tuple[object, ...]]:
             yield (f"  {tier.name}", "", "", hits, percent(totals.rate(hits)), *sizes)
 
 
-def _miss_table(totals: Totals, misses: dict[str, int]) -> str:
+def miss_table(totals: Totals, misses: dict[str, int]) -> Table:
     outcomes = [
         ("hit", totals.hit_tokens),
         *((f"missed: {MISS_CAUSES[cause]}", tokens) for cause, tokens in misses.items()),
         ("all input", totals.input_tokens),
     ]
     rows = [(name, tokens, percent(totals.rate(tokens))) for name, tokens in outcomes]
-    return table(("Outcome", "Tokens", "Share"), rows)
+    return Table(("Outcome", "Tokens", "Share"), rows)

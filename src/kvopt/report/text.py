@@ -1,6 +1,15 @@
 """Plain-text tables for the terminal."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    """The arguments of `table`, for figures that a page shows as well."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    text_columns: int = 1
 
 
 def table(
@@ -14,7 +23,7 @@ def table(
     if len(rows) > at_most:
         more = f"and {len(rows) - at_most:,} more rows, which --json lists"
         return f"{table(header, rows[:at_most], text_columns, at_most)}\n{more}"
-    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    cells = [list(header), *([cell_text(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(
@@ -34,5 +43,5 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else printable(str(value))

@@ -1,0 +1,1 @@
+"""Sizes storage tiers: estimates from the one-pass curve, confirmed by replays."""

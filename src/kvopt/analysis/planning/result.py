@@ -1,0 +1,94 @@
+"""What a plan says. Costs are per month, in the hardware file's currency."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kvopt.analysis.planning.goal import LIMIT_FIELDS, Goal, total_hits
+from kvopt.analysis.planning.layout import Layout
+from kvopt.arrays import Floats
+from kvopt.config.replay import Config
+from kvopt.config.tiers import WriteMode
+
+
+@dataclass(frozen=True)
+class TierPurchase:
+    name: str
+    size_gb: float  # 0 drops the tier
+    write_mode: WriteMode | None  # how blocks come down to it; None at the top and if dropped
+    storage_cost: float
+    hit_rate: float
+    read_gb_per_s: float  # in the busiest minute
+    write_gb_per_s: float
+    drive_writes_per_day: float
+    exceeded_limits: tuple[str, ...]  # fields of the hardware file
+
+
+@dataclass(frozen=True)
+class Purchase:
+    """Sizes and write modes, with what a full replay of `config` gave."""
+
+    tiers: tuple[TierPurchase, ...]
+    hit_tokens: int
+    hit_rate: float
+    storage_cost: float
+    recompute_cost: float
+    total_cost: float
+    config: Config
+
+    @property
+    def is_feasible(self) -> bool:
+        return not any(tier.exceeded_limits for tier in self.tiers)
+
+
+@dataclass(frozen=True)
+class Plan:
+    best: Purchase | None  # None if nothing meets the goal and the limits
+    obstacle: str | None  # then: what stands in the way
+    one_more_step: dict[str, Purchase]  # by tier, unless it is at its max_gb
+    runners_up: tuple[Purchase, ...]
+    target_hit_rate: float | None
+    budget: float | None
+    no_cache_cost: float
+    ceiling_hit_rate: float
+    cache_count: int  # each has the sizes given; the costs are for all
+    replays: int
+    is_exhaustive: bool  # no layout on the grid is better
+
+
+def purchase(goal: Goal, layout: Layout, traffic: Floats) -> Purchase:
+    sizes_gb = goal.setting.sizes_gb(layout)
+    sizes, hits = np.array([sizes_gb]), total_hits(traffic[None])
+    (loads,) = goal.loads(sizes, traffic[None])
+    modes = dict(zip(layout.shape.tiers[1:], layout.shape.write_modes, strict=True))
+    tiers = []
+    for tier, (offer, size_gb) in enumerate(
+        zip(goal.setting.hardware.tiers, sizes_gb, strict=True)
+    ):
+        hit_tokens, read_rate, write_rate, daily_gb = traffic[:, tier].tolist()
+        exceeded = (
+            name for name, load in zip(LIMIT_FIELDS, loads[:, tier], strict=True) if load > 1
+        )
+        tiers.append(
+            TierPurchase(
+                name=offer.name,
+                size_gb=size_gb,
+                write_mode=modes.get(tier),
+                storage_cost=size_gb * offer.price_per_gb_month * goal.cache_count,
+                hit_rate=hit_tokens / goal.input_tokens,
+                read_gb_per_s=read_rate,
+                write_gb_per_s=write_rate,
+                drive_writes_per_day=size_gb and daily_gb / size_gb,
+                exceeded_limits=tuple(exceeded),
+            )
+        )
+    storage, recompute = goal.storage_costs(sizes).item(), goal.recompute_costs(hits).item()
+    return Purchase(
+        tiers=tuple(tiers),
+        hit_tokens=int(hits.item()),
+        hit_rate=hits.item() / goal.input_tokens,
+        storage_cost=storage,
+        recompute_cost=recompute,
+        total_cost=storage + recompute,
+        config=goal.setting.config(layout),
+    )

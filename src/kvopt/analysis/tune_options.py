@@ -1,0 +1,69 @@
+"""The settings that `tune` tries. None of them changes a capacity, or lets a cache exceed it."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from kvopt.config.replay import Config, GroupConfig
+from kvopt.config.tiers import WRITE_MODES, TierFlow
+from kvopt.config.variants import group_with_policy
+from kvopt.policies.names import ENGINE_POLICIES, REFERENCE_POLICIES
+
+BATCH_SIZES = (1, 10, 100, 1000)
+
+Change = Callable[[GroupConfig], GroupConfig]
+
+_TTL_SECONDS = (30, 120, 300, 900, 3600, 4 * 3600, 86400)
+_THRESHOLDS = (1, 2, 3, 5)
+_PARAMS: dict[str, list[dict[str, Any]]] = {
+    "lru": [{"sample_rate": 1.0, "shard_count": count} for count in (1, 64, 1024)],
+    "random_lru": [{"sample_rate": rate} for rate in (1.0, 0.3, 0.1, 0.03)],
+    "ttl": [{"fallback_on_pressure": True}],
+    "sglang": [{"eviction_policy": key} for key in ("lru", "lfu", "slru")],
+}
+
+
+def group_knobs(config: Config, span_seconds: float, *, all_policies: bool) -> list[list[Change]]:
+    """Each knob is a list of alternatives, of which a group takes at most one."""
+    edges = max(len(group.tiers()) for group in config.instance_groups) - 1
+    policies = ENGINE_POLICIES if all_policies else REFERENCE_POLICIES
+    return [
+        list(_policy_changes(policies, span_seconds)),
+        *(list(_edge_changes(edge)) for edge in range(edges)),
+    ]
+
+
+def _policy_changes(policies: tuple[str, ...], span_seconds: float) -> Iterator[Change]:
+    for policy in policies:
+        ttls = [ttl for ttl in _TTL_SECONDS if ttl < span_seconds] if policy == "ttl" else [0]
+        for params, ttl in itertools.product(_PARAMS.get(policy, [{}]), ttls):
+            yield functools.partial(_with_policy, policy, params, ttl)
+
+
+def _with_policy(policy: str, params: dict[str, Any], ttl: int, group: GroupConfig) -> GroupConfig:
+    return replace(group_with_policy(group, policy, params), default_block_ttl_seconds=ttl)
+
+
+def _edge_changes(edge: int) -> Iterator[Change]:
+    for mode in WRITE_MODES:
+        for threshold in _THRESHOLDS if mode == "write_through_selective" else [None]:
+            settings = {"write_mode": mode, "selective_write_threshold": threshold}
+            yield functools.partial(_with_edge, edge, settings)
+
+
+def _with_edge(edge: int, settings: dict[str, Any], group: GroupConfig) -> GroupConfig:
+    names, strategy = [tier.name for tier in group.tiers()], group.tier_strategy
+    if edge + 1 >= len(names):
+        return group
+    flows = {flow.from_tier: flow for flow in strategy.tier_flows}
+    flow = flows.get(names[edge], TierFlow(from_tier=names[edge], to_tier=names[edge + 1]))
+    flows[names[edge]] = replace(flow, **settings)
+    # Flows need each tier to have a priority of its own. This keeps their order.
+    storages = group.storages
+    if len({storage.priority for storage in storages}) < len(storages):
+        storages = tuple(replace(s, priority=names.index(s.unique_name)) for s in storages)
+    strategy = replace(strategy, tier_flows=tuple(flows.values()))
+    return replace(group, storages=storages, tier_strategy=strategy)

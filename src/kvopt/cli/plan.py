@@ -1,0 +1,65 @@
+"""Find the sizes and write modes of your storage tiers that cost least, recompute included.
+
+kvopt plan trace.jsonl --model qwen3-32b --hardware examples/hardware.json
+kvopt plan trace.jsonl --model qwen3-32b --hardware hardware.json --target-hit-rate 0.3
+kvopt plan trace.jsonl --model qwen3-32b --hardware hardware.json --budget 2000
+
+The hardware file is JSON; docs/decisions.md explains it. GB are 2^30 bytes.
+  {"tiers": [{"name": "dram", "price_per_gb_month": 2.5, "min_gb": 0, "max_gb": 2048,
+              "step_gb": 64}, ...],
+   "prefill": {"tokens_per_gpu_second": 10000, "price_per_gpu_hour": 2}}
+Tiers go top first, and may have read_gb_per_s, write_gb_per_s and drive_writes_per_day.
+"""
+
+import argparse
+
+from kvopt.analysis.planning.plan import check_request, plan
+from kvopt.cli import source
+from kvopt.cli.answer import Answer
+from kvopt.config.cache_settings import CacheSettings
+from kvopt.config.hardware import load_hardware
+from kvopt.config.units import parse_rate
+from kvopt.config.warmup import parse_warmup
+from kvopt.files import OutputFiles
+from kvopt.report.plan_report import plan_data, plan_text
+from kvopt.report.trace_summary import trace_data, trace_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the plan")
+    add, add_goal = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add("--hardware", metavar="FILE", required=True, help="the tiers on offer, and their prices")
+    add_goal("--target-hit-rate", metavar="RATE", help="the cheapest storage for it, as in 0.3")
+    add_goal("--budget", type=float, metavar="COST", help="the best rate for this monthly storage")
+    add("--max-replays", type=int, metavar="N", help="for the search (default: by trace length)")
+    text = "the config for `kvopt run` (default: %(default)s)"
+    add("-o", "--output", metavar="FILE", default="planned_config.json", help=text)
+    source.add_warmup_argument(parser)
+    source.add_workers_arguments(parser)
+    source.add_cache_arguments(parser, with_capacity=False, with_gpu_flag=False)
+    source.add_trace_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Answer:
+    cache, hardware = source.chosen_cache(args), load_hardware(args.hardware)
+    target = None if args.target_hit_rate is None else parse_rate(args.target_hit_rate)
+    if isinstance(cache, CacheSettings):
+        check_request(cache, hardware, target, args.budget, args.max_replays)
+    parse_warmup(args.warmup)
+    path = source.output_file(args, args.hardware)
+    trace, settings = source.load_with_settings(args, cache)
+    found = plan(
+        trace,
+        settings,
+        hardware,
+        target_hit_rate=target,
+        budget=args.budget,
+        warmup=args.warmup,
+        max_replays=args.max_replays,
+        workers=source.workers(args),
+    )
+    with OutputFiles() as files:
+        if found.best:
+            files.stage(path).write_bytes(source.runnable_config_bytes(found.best.config))
+    text = f"{plan_text(found)}\n\n{trace_text(trace)}"
+    return Answer(text, trace_data(trace) | plan_data(found), files.paths)

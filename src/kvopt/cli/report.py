@@ -1,0 +1,56 @@
+"""Write one HTML page that says what hit rate a trace allows, what size and which policy to use.
+
+kvopt report trace.jsonl --model qwen3-32b -o report.html
+kvopt report trace.jsonl --model qwen3-32b --capacity 400GB --hardware examples/hardware.json
+
+Policies and misses are examined at --capacity: by default, what reaches 95% of the ceiling.
+"""
+
+import argparse
+from dataclasses import replace
+
+from kvopt.analysis.build_report import build_report
+from kvopt.analysis.planning.plan import check_request
+from kvopt.cli import source
+from kvopt.cli.answer import Answer
+from kvopt.config.cache_settings import CacheSettings
+from kvopt.config.hardware import load_hardware
+from kvopt.config.warmup import parse_warmup
+from kvopt.report.page.document import write_report
+from kvopt.report.page.headline import headline, report_data
+from kvopt.report.plan_report import plan_sentences
+from kvopt.report.text import printable
+from kvopt.report.trace_summary import trace_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the report").add_argument
+    add("-o", "--output", metavar="FILE", default="report.html", help="default: %(default)s")
+    add("--capacity", metavar="SIZE", help="400GB, 1.5TB or 10000blocks")
+    add("--hardware", metavar="FILE", help="add what to buy; see `kvopt plan --help`")
+    source.add_warmup_argument(parser)
+    source.add_workers_arguments(parser)
+    source.add_cache_arguments(parser, with_capacity=False)
+    source.add_trace_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> Answer:
+    cache = source.chosen_cache(args, **({"capacity": None} if args.config else {}))
+    hardware = None if args.hardware is None else load_hardware(args.hardware)
+    if hardware and isinstance(cache, CacheSettings):
+        check_request(cache, hardware)
+    parse_warmup(args.warmup)
+    path = source.output_file(args, args.hardware)
+    trace, settings = source.load_with_settings(args, cache)
+    report = build_report(
+        trace,
+        settings,
+        capacity=args.capacity,
+        warmup=args.warmup,
+        hardware=hardware,
+        workers=source.workers(args),
+    )
+    write_report(replace(report, hardware_path=args.hardware, warnings=tuple(args.warnings)), path)
+    paragraphs = [headline(report), plan_sentences(report.plan) if report.plan else []]
+    text = ["\n".join(map(printable, lines)) for lines in paragraphs if lines]
+    return Answer("\n\n".join([*text, trace_text(trace)]), report_data(report), [path])

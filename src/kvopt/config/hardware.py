@@ -1,0 +1,66 @@
+"""The hardware file: the storage that can be bought, and what recomputing a token costs."""
+
+from decimal import Decimal
+from typing import Annotated
+
+import msgspec
+
+from kvopt.config.documents import load_document
+from kvopt.config.replay import require_unique
+from kvopt.config.tiers import UNTIERED_NAME
+from kvopt.files import StrPath
+
+MAX_TIERS = 5
+MAX_GB = 10**9
+
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+_Rate = Annotated[float, msgspec.Meta(ge=1e-15, le=1e15)]
+_Size = Annotated[float, msgspec.Meta(ge=0, le=MAX_GB)]
+
+
+class TierOffer(msgspec.Struct, frozen=True, kw_only=True):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    price_per_gb_month: _Amount
+    min_gb: _Size
+    max_gb: _Size
+    step_gb: Annotated[float, msgspec.Meta(ge=1 / MAX_GB, le=MAX_GB)]
+    read_gb_per_s: _Rate | None = None
+    write_gb_per_s: _Rate | None = None
+    drive_writes_per_day: _Rate | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_gb > self.max_gb:
+            raise ValueError(f"min_gb {self.min_gb:g} is above max_gb {self.max_gb:g}; lower it")
+        if self.name == UNTIERED_NAME:
+            raise ValueError(f'the name "{UNTIERED_NAME}" is reserved; choose another')
+
+    @property
+    def size_count(self) -> int:
+        """The sizes on offer are min_gb plus any number of steps, up to max_gb."""
+        least, most, step = (Decimal(repr(gb)) for gb in (self.min_gb, self.max_gb, self.step_gb))
+        return int((most - least) / step) + 1
+
+    def size_gb(self, steps: int) -> float:
+        # In decimal, so that three steps of 0.1 are 0.3.
+        return float(Decimal(repr(self.min_gb)) + steps * Decimal(repr(self.step_gb)))
+
+
+class Prefill(msgspec.Struct, frozen=True, kw_only=True):
+    tokens_per_gpu_second: _Rate
+    price_per_gpu_hour: _Amount
+
+
+class Hardware(msgspec.Struct, frozen=True, kw_only=True):
+    """A validated hardware file. Get one from `load_hardware`."""
+
+    note: str = ""  # for people; JSON has no comments
+    tiers: Annotated[tuple[TierOffer, ...], msgspec.Meta(min_length=1, max_length=MAX_TIERS)]
+    prefill: Prefill
+
+    def __post_init__(self) -> None:
+        require_unique("tiers: name", (tier.name for tier in self.tiers))
+
+
+def load_hardware(path: StrPath) -> Hardware:
+    """Reads and checks a hardware file."""
+    return load_document(path, Hardware)

@@ -1,0 +1,117 @@
+"""A plan as text, as tables and as JSON data."""
+
+from dataclasses import asdict
+from typing import Any
+
+from kvopt.analysis.planning.result import Plan, Purchase, TierPurchase
+from kvopt.report.text import Table, percent, printable, table
+
+
+def plan_text(plan: Plan) -> str:
+    tables = [f"{title}\n{table(*rows)}" for title, rows in plan_tables(plan).items()]
+    return "\n\n".join(["\n".join(map(printable, plan_sentences(plan))), *tables])
+
+
+def plan_sentences(plan: Plan) -> list[str]:
+    proof = "no other layout is better" if plan.is_exhaustive else "the grid has many more"
+    method = f"Replayed {plan.replays:,} layouts; {proof}."
+    if plan.best is None:
+        return [f"No plan {_goal(plan)}: {plan.obstacle}."] + [method] * (not plan.is_exhaustive)
+    best, saving = plan.best, plan.no_cache_cost - plan.best.total_cost
+    each = f" for each of {plan.cache_count:,} instances" if plan.cache_count > 1 else ""
+    return [
+        f"Buy {_sizes(best)}{each}: hit rate {percent(best.hit_rate)}, "
+        f"of a ceiling of {percent(plan.ceiling_hit_rate)}.",
+        f"A month costs {_money(best.total_cost)}: storage {_money(best.storage_cost)} "
+        f"and recompute {_money(best.recompute_cost)}.",
+        f"That {'saves' if saving >= 0 else 'loses'} {_money(abs(saving))} against no cache, "
+        f"which costs {_money(plan.no_cache_cost)}.",
+        method,
+    ]
+
+
+def plan_tables(plan: Plan) -> dict[str, Table]:
+    if (best := plan.best) is None:
+        return {}
+    header = ("Tier", "Filled by", "GB", "Cost", "Hit rate", "Read GB/s", "Write GB/s", "DWPD")
+    tiers = Table(header, list(map(_tier_row, best.tiers)), 2)
+    steps = [
+        (
+            f"{name} at {_gb(next(t.size_gb for t in step.tiers if t.name == name))} GB",
+            f"{100 * (step.hit_rate - best.hit_rate):+.2f} points",
+            f"{step.storage_cost - best.storage_cost:+,.2f}",
+            f"{step.total_cost - best.total_cost:+,.2f}",
+            "yes" if step.is_feasible else "no",
+        )
+        for name, step in plan.one_more_step.items()
+    ]
+    others = [
+        (
+            _sizes(p, with_modes=True),
+            percent(p.hit_rate),
+            *map(_money, (p.storage_cost, p.total_cost)),
+        )
+        for p in plan.runners_up
+    ]
+    tables = {
+        "The tiers (GB/s in the busiest minute; DWPD is drive writes per day)": tiers,
+        "One more step": Table(("Tier", "Hit rate", "Storage", "Total cost", "Feasible"), steps),
+        "Runners-up": Table(("Layout", "Hit rate", "Storage", "Total cost"), others),
+    }
+    return {title: each for title, each in tables.items() if each.rows}
+
+
+def plan_data(plan: Plan) -> dict[str, Any]:
+    best = plan.best
+    return {
+        **(_purchase_data(best) if best else {"feasible": False}),
+        **{name: value for name, value in vars(plan).items() if name != "best"},
+        "saving": best and plan.no_cache_cost - best.total_cost,
+        "one_more_step": {name: _purchase_data(p) for name, p in plan.one_more_step.items()},
+        "runners_up": list(map(_purchase_data, plan.runners_up)),
+    }
+
+
+def _purchase_data(purchase: Purchase) -> dict[str, Any]:
+    figures = {name: value for name, value in vars(purchase).items() if name != "config"}
+    return figures | {"tiers": list(map(asdict, purchase.tiers)), "feasible": purchase.is_feasible}
+
+
+def _goal(plan: Plan) -> str:
+    if plan.target_hit_rate is not None:
+        return f"reaches a hit rate of {percent(plan.target_hit_rate)}"
+    if plan.budget is not None:
+        return f"fits a budget of {_money(plan.budget)}"
+    return "fits the tiers' limits"
+
+
+def _sizes(purchase: Purchase, *, with_modes: bool = False) -> str:
+    parts = [
+        f"{_gb(tier.size_gb)} GB of {tier.name}"
+        + (f" ({tier.write_mode})" if with_modes and tier.write_mode else "")
+        for tier in purchase.tiers
+        if tier.size_gb
+    ]
+    return " + ".join(parts) or "no cache"
+
+
+def _tier_row(tier: TierPurchase) -> tuple[str, ...]:
+    if not tier.size_gb:
+        return (tier.name, "dropped", "0", *[""] * 5)
+    rates = (tier.read_gb_per_s, tier.write_gb_per_s, tier.drive_writes_per_day)
+    return (
+        tier.name,
+        tier.write_mode or "requests",
+        _gb(tier.size_gb),
+        _money(tier.storage_cost),
+        percent(tier.hit_rate),
+        *(f"{rate:,.2f}" for rate in rates),
+    )
+
+
+def _gb(size_gb: float) -> str:
+    return f"{size_gb:,.12g}"
+
+
+def _money(amount: float) -> str:
+    return f"{amount:,.2f}"
