@@ -8,8 +8,12 @@ from hypothesis import settings
 
 from kvopt.cli.main import run_command
 
+# Seeded and quick; KVOPT_EXAMPLES=5000 is a longer search, which differs each time.
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+if examples := os.environ.get("KVOPT_EXAMPLES"):
+    settings.register_profile("long", derandomize=False, max_examples=int(examples))
+    settings.load_profile("long")
 
 
 @dataclass

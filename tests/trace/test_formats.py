@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from builders import config, group, instance, mooncake, request, save_config, save_rows
+from trace_samples import bailian, conversation, dynamo, lookup, turn
 from xopen import xopen
 
 import kvopt
@@ -13,29 +14,6 @@ import kvopt
 def hits(cli, rows, *flags):
     answer = cli("run", save_rows(rows), *flags, "--json").json
     return answer["hit_tokens"], answer["input_tokens"]
-
-
-def bailian(ids, tokens):
-    return mooncake(ids, tokens, chat_id=1)
-
-
-def turn(seconds, ids=(1, 2), model="m"):
-    return {"t": seconds, "type": "n", "model": model, "in": 130, "hash_ids": ids}
-
-
-def conversation(*requests, **fields):
-    return {"id": "c", "block_size": 64, "requests": requests} | fields
-
-
-def lookup(ids, model="org/m"):
-    sizes = {"chunk_size": 256, "seq_len": 256 * len(ids) + 9}
-    return {"timestamp": 1.7e9, "model_name": model, "chunk_hashes": ids} | sizes
-
-
-def dynamo(ids):
-    replay = {"trace_block_size": 16, "input_length": 16 * len(ids), "input_sequence_hashes": ids}
-    event = {"schema": "dynamo.request.trace.v1", "event_type": "request_end"}
-    return event | {"request": {"request_received_ms": 5, "replay": replay}}
 
 
 @pytest.mark.parametrize(

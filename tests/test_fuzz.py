@@ -1,0 +1,221 @@
+"""Damaged traces and configs, through the command line. Each gives a result or one clear error."""
+
+import copy
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from builders import config, get, group, instance, mooncake, request, save_trace, write
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from trace_samples import bailian, conversation, dynamo, lookup, published, turn
+
+# An overflow in numpy is a wrong number.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+TOOL = {"function": {"name": "f", "arguments": "{}", "parameters": {"properties": {}}}}
+CHAT = [
+    {"role": "user", "content": [{"text": "a b a"}]},
+    {"role": "assistant", "content": "b", "tool_calls": [TOOL]},
+]
+TRACES = {
+    "standard": [
+        request(1, 2, seconds=1, ttl_us=5, trace_id="a"),
+        write(1, 3, seconds=2, instance="j"),
+        get(1, 2, seconds=3, block_mask=[True], sw_size=0, query_type="prefix_match"),
+        get(1, 3, seconds=4, instance="j", block_mask=1, input_len=47),
+    ],
+    "mooncake": [
+        mooncake([1, 2], 1024, session_id="s"),
+        mooncake([1, "x", 3], 1100, 5, block_size=512),
+    ],
+    "qwen_bailian": [bailian([1, 2], 32), bailian([1, 2, 3], 40)],
+    "weka": [
+        conversation(turn(0), {"t": 2, "type": "subagent", "requests": [turn(1, model="n")]}),
+        conversation(turn(3), hash_id_scope="local", models=["m"]),
+    ],
+    "dynamo": [
+        dynamo([1, 2], model="m", cached_tokens=0, worker={"prefill_worker_id": 7}),
+        {"event": dynamo([1, 2], cached_tokens=16, total_time_ms=2) | {"event_time_unix_ms": 9}},
+    ],
+    "lmcache": [lookup(["0x1", "0x2"]), lookup(["0x1"], "other"), lookup(["0x1"])],
+    "publisher_log": [
+        published("GetCacheLocation", 1, keys=[1, 2], tokens=[], block_mask=[False]),
+        published("StartWriteCache", 2, keys=[1, 2], write_session_id="w", block_mask=0),
+        published("FinishWriteCache", 3, write_session_id="w", success_block=2),
+        published("GetCacheLocation", 4, keys=[1, 2], input_len=40),
+    ],
+    "text": [
+        {"time": "2026-07-01 09:00:02.5", "prompt_messages": "a b " * 20},
+        {"time": 17, "prompt_messages": {"messages": CHAT, "tools": [TOOL]}},
+    ],
+}
+COMMANDS = [
+    ["run", "--explain", "--export-lifecycle", "--enable-template-analysis", "--per-instance"],
+    ["run", "--capacity", "2blocks", "--skip-bad-lines", "--partial-blocks", "--pool"],
+    ["run", "--ttl", "1s", "--write-delay", "1s", "--skip-bad-lines"],
+    ["run", "--reblock", "1024", "--concurrency", "1", "--logged-write-keys"],
+    ["convert", "--skip-bad-lines"],
+]
+
+SAMPLING = {"shard_count": 2, "sample_times": 1, "eviction_amplification_factor": 2.0}
+FLOW = {"from_tier": "t0", "to_tier": "t1", "write_mode": "write_through_selective"}
+CONFIG = config(
+    group(
+        [1, 2, 3],
+        instance("i", "lru", SAMPLING),
+        instance("j", "ttl", {"fallback_on_pressure": True}),
+        strategy={"write_mode": "cascading", "selective_write_threshold": 1, "tier_flows": [FLOW]},
+        default_block_ttl_seconds=2,
+        used_percentage=1.0,
+    ),
+    group(2, instance("k", "random_lru", {"sample_rate": 0.5}), group_name="other"),
+    eviction_params={"eviction_mode": 3, "eviction_batch_size_per_instance": 2},
+    trace_replay={"write_delay_ns": 1, "routing": "by_id", "partial_blocks": False},
+    trace_options={"format": "standard", "block_size": 16, "instance_block_sizes": {"i": 16}},
+)
+
+EDGES = [edge + step for edge in (0, 2**30, 2**31, 2**32, 2**63, 2**64) for step in (-1, 0, 1)]
+VALUES = st.one_of(
+    st.sampled_from([*EDGES, -(2**63), 9 * 10**9, 9 * 10**12, 9 * 10**15, 10**400]),
+    st.sampled_from([None, True, False, [], {}, [[1]], [None], {"a": 1}, 16.0, 1e308, 1e-308]),
+    st.sampled_from(["", "16", "i", "..", "a/b", "\0", "\ud800", "\n", "é" * 300, "ttl", "vllm"]),
+    st.integers(0, 2000),
+    st.floats(),
+    st.lists(st.integers(-2, 5), max_size=6),
+)
+SNIPPETS = [b"", b'"', b"\\", b",", b"[", b"]", b"{", b"}", b"-", b".", b"e9", b"9" * 20, b"\n"]
+
+
+def places(node):
+    """Each (container, key) in a JSON value."""
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from places(node[key])
+
+
+@st.composite
+def with_other_values(draw, document):
+    document = json.loads(json.dumps(document))
+    for _ in range(draw(st.integers(1, 2))):
+        container, key = draw(st.sampled_from(list(places(document))))
+        change = draw(st.sampled_from(["replace", "replace", "replace", "remove", "repeat"]))
+        if change == "replace":
+            container[key] = copy.deepcopy(draw(VALUES))
+        elif change == "repeat" and isinstance(container, list):
+            container.append(copy.deepcopy(container[key]))
+        else:
+            del container[key]
+    return document
+
+
+@st.composite
+def with_other_bytes(draw, content):
+    start = draw(st.integers(0, len(content)))
+    removed = draw(st.sampled_from([0, 1, 5, len(content)]))
+    inserted = draw(st.sampled_from(SNIPPETS) | st.binary(max_size=4))
+    return content[:start] + inserted + content[start + removed :]
+
+
+def damaged(document, encode):
+    mutants = with_other_values(document).map(encode)
+    return mutants | with_other_bytes(encode(document))
+
+
+def as_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def check(cli, *argv):
+    """Returns the answer, or None if the input was refused."""
+    shutil.rmtree("out", ignore_errors=True)
+    outcome = cli(*argv, "-o", "out/result", "--json")
+    written = {str(path) for path in Path("out").rglob("*") if path.is_file()}
+    if outcome.status:
+        assert len(outcome.error) < 2000
+        assert not written
+        return None
+    answer = outcome.json
+    assert written == set(answer["files"])
+    if argv[0] == "run":
+        assert 0 <= answer["hit_tokens"] <= answer["input_tokens"]
+        if "misses" in answer:
+            assert answer["hit_tokens"] + sum(answer["misses"].values()) == answer["input_tokens"]
+    else:
+        # What was converted must be a valid standard trace.
+        assert cli("convert", "out/result", "-o", "again", "--json").json["events"] > 0
+    return answer
+
+
+@pytest.fixture(scope="module")
+def tokenizer_folder(tmp_path_factory):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2}, unk_token="?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    template = "{{ tools | tojson }}{% for m in messages %}{{ m.role + m.content }}{% endfor %}"
+    folder = tmp_path_factory.mktemp("tokenizer")
+    PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def flags(name, request):
+    if name != "text":
+        return []
+    return ["--num-workers", 1, "--tokenizer-path", request.getfixturevalue("tokenizer_folder")]
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_the_undamaged_traces_are_read(name, flags, cli):
+    Path("t.jsonl").write_bytes(as_lines(TRACES[name]))
+    for command in COMMANDS:
+        assert check(cli, *command, "t.jsonl", *flags)["format"] == name
+
+
+@pytest.mark.parametrize("name", TRACES)
+@in_one_folder
+@given(data=st.data(), command=st.sampled_from(COMMANDS))
+def test_damaged_traces(name, flags, cli, data, command):
+    Path("t.jsonl").write_bytes(data.draw(damaged(TRACES[name], as_lines)))
+    check(cli, *command, "t.jsonl", *flags)
+
+
+@in_one_folder
+@given(content=with_other_bytes(gzip.compress(as_lines(TRACES["mooncake"]), mtime=0)))
+def test_a_damaged_archive_never_gives_other_numbers(cli, content):
+    Path("t.jsonl.gz").write_bytes(content)
+    answer = check(cli, "run", "t.jsonl.gz")
+    assert answer is None or (answer["hit_tokens"], answer["input_tokens"]) == (512, 2124)
+
+
+@in_one_folder
+@given(
+    start=st.sampled_from([b"", b"{", b'{"keys":[', b"\x1f\x8b", b"BZh", b"\xff\xfe"]),
+    rest=st.binary(),
+    how=st.sampled_from([[], ["-c"], *(["-f", name] for name in TRACES if name != "text")]),
+)
+def test_raw_bytes_are_refused(cli, start, rest, how):
+    Path("noise").write_bytes(start + rest)
+    assert check(cli, "run", *how, "noise") is None
+
+
+def run_config(cli, content):
+    Path("config.json").write_bytes(content)
+    save_trace([request(1, key, instance=name) for key in (2, 3, 2, 4) for name in "ijk"])
+    return check(cli, "run", "-c", "config.json", "--explain", "--export-lifecycle")
+
+
+def test_the_undamaged_config_runs(cli):
+    assert run_config(cli, json.dumps(CONFIG).encode())["hit_tokens"] > 0
+
+
+@settings(in_one_folder, max_examples=3 * in_one_folder.max_examples)
+@given(content=damaged(CONFIG, lambda document: json.dumps(document).encode()))
+def test_damaged_configs(cli, content):
+    run_config(cli, content)
