@@ -7,7 +7,7 @@ CHECKED_LIB := build/checked/lib
 demo: build
 	mkdir -p out
 	$(BIN)/kvopt generate -o out/demo.jsonl
-	$(BIN)/kvopt run out/demo.jsonl --bytes-per-token 131072 --capacity 100GB
+	$(BIN)/kvopt report out/demo.jsonl --model qwen3-32b -o out/report.html
 
 test: lint build build-checked
 	$(BIN)/pytest -n auto --dist loadgroup

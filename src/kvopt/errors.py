@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_IDS_SHOWN = 5
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, the line or field, and the fix."""
@@ -33,6 +35,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1, cutoff=0.5)
     return f'; did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def listed(ids: list[str]) -> str:
+    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(f'"{instance_id}"' for instance_id in ids[:_IDS_SHOWN]) + more
 
 
 @contextmanager

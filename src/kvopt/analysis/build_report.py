@@ -53,7 +53,7 @@ def build_report(
     """
     cache = cache or CacheSettings()
     with collected_warnings() as warnings:
-        report = _measure(fitted(trace, as_config(trace, cache)), cache, capacity, warmup, workers)
+        report = _measure(trace, cache, capacity, warmup, workers)
         if hardware is not None:
             found = plan(trace, cache, hardware, warmup=warmup, workers=workers)
             report = replace(report, plan=found)
@@ -69,6 +69,7 @@ def _measure(
     warmup: str | None,
     workers: Workers | None,
 ) -> Report:
+    instance_ids, trace = trace.instance_ids, fitted(trace, as_config(trace, cache))
     if cache.partial_blocks:
         warn("the curves count full blocks only; the replays count partial ones too")
     plain = replace(cache.with_policy(DEFAULT_POLICY), partial_blocks=False)
@@ -96,6 +97,7 @@ def _measure(
     is_bound = not (warmup or cache.partial_blocks) and _writes_at_once(trace, cache)
     return Report(
         trace=trace,
+        instance_ids=instance_ids,
         cache=cache,
         warmup=warmup,
         workload=load,

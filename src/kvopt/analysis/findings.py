@@ -33,6 +33,7 @@ class Contest:
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     trace: Trace
+    instance_ids: list[str]  # as the trace names them, before any are merged
     cache: CacheSettings  # with the chosen capacity
     warmup: str | None
     workload: Workload

@@ -16,7 +16,7 @@ from kvopt.config.units import parse_duration_ns
 from kvopt.errors import InputError, warn
 from kvopt.files import require_file_name, require_writable_file, require_writable_folder
 from kvopt.trace.configured import as_config, fitted, read_configured_trace
-from kvopt.trace.input_file import STDIN
+from kvopt.trace.input_file import STDIN, STDIN_NAME
 from kvopt.trace.read import read_trace
 from kvopt.trace.trace import Trace
 from kvopt.workers import Workers, core_count
@@ -189,9 +189,9 @@ def runnable_config_bytes(config: Config) -> bytes:
     for instance in config.instances:
         require_file_name(instance.instance_id, f"{config.trace_file_path}: instance id")
     names = (config.trace_file_path, *config.more_trace_files)
-    if STDIN in names:
+    if STDIN_NAME in names:
         warn("the config that was written reads its trace from standard input too")
-    first, *more = (name if name == STDIN else str(Path(name).absolute()) for name in names)
+    first, *more = (STDIN if n == STDIN_NAME else str(Path(n).absolute()) for n in names)
     config = msgspec.structs.replace(config, trace_file_path=first, more_trace_files=tuple(more))
     return document_bytes(config)
 

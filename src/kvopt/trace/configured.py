@@ -5,14 +5,12 @@ from dataclasses import replace
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.replay import Config
 from kvopt.config.trace_options import DEFAULT_INSTANCE_ID
-from kvopt.errors import InputError, warn
+from kvopt.errors import InputError, listed, warn
 from kvopt.trace.block_size import check_configured_size, known_block_size
 from kvopt.trace.formats.names import STANDARD
 from kvopt.trace.read import read_for_sizes
 from kvopt.trace.trace import Trace
 from kvopt.trace.transform import merged
-
-_IDS_SHOWN = 5
 
 
 def read_configured_trace(config: Config) -> Trace:
@@ -62,13 +60,13 @@ def fitted(trace: Trace, config: Config) -> Trace:
     if len(unknown) == len(trace.instances):
         raise InputError(
             f"{trace.source.name} has no event for any configured instance: it names "
-            f"{_listed(list(unknown))}, and the config names {_listed(list(configured))}; "
+            f"{listed(list(unknown))}, and the config names {listed(list(configured))}; "
             "make instance_id match"
         )
     if unknown:
         warn(
             f"skipped {sum(unknown.values()):,} events of instances that are not configured: "
-            f"{_listed(list(unknown))}"
+            f"{listed(list(unknown))}"
         )
     if other_count:
         warn(f"skipped {other_count:,} reads whose query_type is not prefix_match")
@@ -83,8 +81,3 @@ def _routed(trace: Trace, config: Config) -> Trace:
     if routing != "by_id" or takes_all:
         return merged(trace, first, pool=routing == "pooled")
     return trace
-
-
-def _listed(ids: list[str]) -> str:
-    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
-    return ", ".join(f'"{instance_id}"' for instance_id in ids[:_IDS_SHOWN]) + more

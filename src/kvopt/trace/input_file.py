@@ -14,7 +14,7 @@ from xopen import xopen
 from kvopt.errors import InputError
 from kvopt.progress import Advance
 
-STDIN = "-"
+STDIN, STDIN_NAME = "-", "standard input"
 MAX_LINE_BYTES = 512 * 2**20
 
 _CHUNK_BYTES = 2**20

@@ -99,7 +99,7 @@ class Search:
                 for row in nearest[np.isfinite(distances[nearest])]:
                     found[Layout(shape, tuple(steps[row].tolist()))] = distances[row]
                 if len(steps) == math.prod(map(len, ranges)):
-                    open_count += np.isfinite(distances).sum()
+                    open_count += int(np.isfinite(distances).sum())
                     break
                 open_count = math.inf
                 ranges = [_around(*pair) for pair in zip(steps[nearest[0]], picks, strict=True)]

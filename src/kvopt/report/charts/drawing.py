@@ -163,7 +163,7 @@ def level_layers(value: float, label: str, y: Axis, *, at_right: bool = False) -
 def mark_layers(marks: Sequence[tuple[float, float, str]], x: Axis, y: Axis) -> list[Spec]:
     """Rings on a rising curve, each with a guide to the x axis and a label low beside it."""
     layers, labels = [], []
-    for row, (at, value, label) in enumerate(reversed(marks)):
+    for row, (at, value, label) in enumerate(marks):
         ring = {"type": "point", "size": 110, "color": INK, "strokeWidth": 1.5, "clip": True}
         guide = {"type": "rule", "color": FAINT_INK, "strokeDash": [2, 3], "clip": True}
         # The label goes on the side that has room.

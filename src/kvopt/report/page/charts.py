@@ -1,5 +1,6 @@
 """The bar charts that only the report has."""
 
+import itertools
 from collections.abc import Mapping
 
 from kvopt.analysis.findings import Contest, Report
@@ -20,16 +21,17 @@ _SHORT_CAUSES = {
 
 
 def prompt_chart(load: Workload) -> Chart:
-    shares = {f"≤ {most:,}": n / load.requests for most, n in load.prompts_by_length.items()}
+    counts = load.prompts_by_length.items()
+    shares = {f"{most // 2 + 1:,} to {most:,}": count / load.requests for most, count in counts}
     title = f"Half of the prompts have at most {load.prompt_tokens[50]:,} tokens"
     return _bars(title, "Prompts by their length in tokens.", shares, "Share of requests")
 
 
 def reuse_chart(report: Report) -> Chart:
     gaps, total = report.reuse_tokens_by_gap, report.curve.ceiling.hit_tokens
-    shares = {
-        name if name == "longer" else f"< {name}": tokens / total for name, tokens in gaps.items()
-    }
+    bounds = ["0", *report.ttl_curves]
+    names = [*map(" to ".join, itertools.pairwise(bounds)), f"{bounds[-1]} or more"]
+    shares = {name: tokens / total for name, tokens in zip(names, gaps.values(), strict=True)}
     enough = (ttl for ttl, c in report.ttl_curves.items() if c.ceiling.hit_tokens >= 0.9 * total)
     title = next((f"90% of reuse comes within {ttl}" for ttl in enough), "Time between reuses")
     note = "Reusable tokens, by the time since their block was last used."

@@ -10,6 +10,7 @@ import msgspec
 
 from kvopt.analysis.findings import Report
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
+from kvopt.trace.input_file import STDIN, STDIN_NAME
 
 _ROUTING_FLAGS = {"shared": {}, "pooled": {"pool": True}, "by_id": {"per_instance": True}}
 
@@ -47,7 +48,8 @@ class Commands:
         flags |= _ROUTING_FLAGS[flags.pop("routing", "shared")]
         flags |= {"warmup": self._report.warmup, **more}
         words = [word for flag in flags.items() for word in _words(*flag)]
-        return shlex.join(["kvopt", command, *source.files, *words])
+        files = [STDIN if name == STDIN_NAME else name for name in source.files]
+        return shlex.join(["kvopt", command, *files, *words])
 
 
 def _words(name: str, value: Any) -> Iterator[str]:

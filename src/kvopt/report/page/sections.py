@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from kvopt.analysis.findings import Report
 from kvopt.config.units import SECOND_NS, format_capacity, format_duration
+from kvopt.errors import listed
 from kvopt.report.charts.capacity import curve_chart
 from kvopt.report.charts.drawing import Chart
 from kvopt.report.charts.timeline import windowed_chart
@@ -142,7 +143,7 @@ def _misses(report: Report, commands: Commands) -> Section:
 
 
 def _method(report: Report, above: list[Section]) -> Section:
-    curve, cache = report.curve, report.cache
+    curve, cache, ids = report.curve, report.cache, report.instance_ids
     size = "Sizes are in blocks, since the size of a token's KV was not given."
     if curve.block_bytes:
         size = f"A token's KV takes {curve.block_bytes // curve.block_size:,} bytes; GB is 2^30."
@@ -150,14 +151,15 @@ def _method(report: Report, above: list[Section]) -> Section:
     if report.warmup:
         start = f"The first {report.warmup} only warms the cache; the chart over time includes it."
     sharing = {
-        "shared": "All instances share one cache, but their blocks never match.",
-        "pooled": "All instances share one cache, and their blocks match.",
-        "by_id": "Each instance has a cache of its own, of the size given.",
+        "shared": "They share one cache, but their blocks never match.",
+        "pooled": "They share one cache, and their blocks match.",
+        "by_id": "Each has a cache of its own, of the size given.",
     }
     paragraphs = [
         "Hit rate is hit tokens divided by input tokens. A block hits only if it is cached and "
         "every block before it in the prompt hits too.",
-        f"{trace_text(report.trace)}. {size} {start} {sharing[cache.routing]}",
+        f"{trace_text(report.trace)}. {size} {start}",
+        f"Instances: {listed(ids)}. {sharing[cache.routing] if len(ids) > 1 else ''}",
         "Requests are replayed one at a time: memory that running requests hold, and generated "
         "tokens that no later prompt repeats, are not counted. Reuse that takes longer than the "
         "trace lasts cannot be seen. A miss gets the first cause in the table that applies.",

@@ -1,0 +1,137 @@
+import shlex
+import shutil
+
+import pytest
+from builders import mooncake, request, save_rows, save_trace
+
+import kvopt
+from kvopt.report.page.sections import sections
+
+HOSTILE = "</script><b>x"
+
+
+@pytest.fixture
+def trace(cli):
+    cli("generate", "-o", "trace.jsonl", "--requests", 300)
+    return "trace.jsonl"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens report.html and waits for its charts. Any error or request fails the test."""
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request))
+
+    def open_page(width=1200):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.goto((tmp_path / "report.html").as_uri())
+        for chart in page.locator(".chart").all():
+            chart.locator("svg .role-mark path").first.wait_for(state="attached")
+        return page
+
+    yield open_page
+    page.close()
+    assert trouble == []
+
+
+def test_the_figures_are_those_of_the_other_commands(cli, trace):
+    found = cli("report", trace, "--model", "qwen3-32b", "--json").json
+    assert found["ceiling_hit_tokens"] == cli("run", trace, "--json").json["hit_tokens"]
+    blocks = found["capacity_for_95_percent"]["capacity_blocks"]
+    below, at = (
+        cli("run", trace, "--capacity", f"{n}blocks", "--explain", "--json").json
+        for n in (blocks - 1, blocks)
+    )
+    assert below["hit_tokens"] < 0.95 * found["ceiling_hit_tokens"] <= at["hit_tokens"]
+    assert found["misses"] == at["misses"]
+    assert found["hit_tokens"] + sum(found["misses"].values()) == found["input_tokens"]
+    for row in found["policies"]:
+        run = cli("run", trace, "--capacity", row["capacity"], "--policy", row["policy"], "--json")
+        assert run.json["hit_tokens"] == row["hit_tokens"]
+    rivals = {
+        r["policy"]: r["hit_tokens"]
+        for r in found["policies"]
+        if r["capacity"] == found["capacity"]
+    }
+    assert rivals.pop("optimal") >= rivals[found["best_policy"]] == max(rivals.values())
+
+
+def test_the_workload_of_a_worked_example(cli):
+    save_trace([request(1, seconds=1), request(1, 2, seconds=6), request(1, 2, 3, 4, seconds=101)])
+    report = kvopt.build_report(kvopt.read_trace("trace.jsonl", kvopt.TraceOptions(block_size=16)))
+    assert (report.workload.seconds, report.workload.working_set_blocks) == (100, 4)
+    assert report.workload.prompts_by_length == {16: 1, 32: 1, 64: 1}
+    assert report.reuse_tokens_by_gap == {"1s": 0, "10s": 16, "30s": 0, "1m": 0, "longer": 32}
+    assert [(n.prefix_blocks, n.access_count) for _, n in report.hot_prefixes] == [(1, 2), (2, 1)]
+
+
+def test_a_write_delay_lowers_the_ceiling_that_is_told(cli):
+    save_trace([request(1), request(1), request(1), request(1)])
+    found = cli(
+        "report", "trace.jsonl", "--block-size", 16, "--write-delay", "2500ms", "--json"
+    ).json
+    assert found["ceiling_hit_rate"] == 0.25
+    assert "75.00% that is possible if" in found["headline"][1]
+    assert found["misses"]["not_yet_written"] == 32
+
+
+@pytest.mark.slow
+def test_every_listed_command_runs(cli, trace):
+    cache = kvopt.CacheSettings(
+        model="qwen3-32b", policy="ttl", ttl="1m", write_delay="1s", routing="pooled"
+    )
+    report = kvopt.build_report(kvopt.read_trace(trace), cache, warmup="10%")
+    for command in {command for _, command in sections(report)[-1].figures[0].body.rows}:
+        found = cli(*shlex.split(command)[1:], "--json").json
+        assert found.get("misses", report.misses) == report.misses
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("browser")
+class TestInABrowser:
+    @pytest.mark.parametrize("width", [1200, 375])
+    def test_charts_are_drawn_and_fit(self, cli, trace, opened, width, request):
+        hardware = request.config.rootpath / "examples/hardware.json"
+        found = cli("report", trace, "--model", "qwen3-32b", "--hardware", hardware, "--json").json
+        page = opened(width)
+        assert page.locator("#answer li").all_inner_texts() == found["headline"]
+        assert page.locator(".chart svg").count() == 9
+        assert f"{found['plan']['total_cost']:,.2f}" in page.locator("section").first.inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+    def test_a_tooltip_appears(self, cli, trace, opened):
+        cli("report", trace)
+        page = opened()
+        page.locator(".chart .mark-symbol.role-mark").nth(4).locator("path").nth(60).hover(
+            force=True
+        )
+        page.locator("#vg-tooltip-element.visible").wait_for()
+        assert "Hit rate" in page.locator("#vg-tooltip-element").inner_text()
+
+    def test_an_instance_id_stays_text(self, cli, opened):
+        save_trace([request(1, 2, instance=name) for name in [HOSTILE, "other"] * 3])
+        cli("report", "trace.jsonl", "--per-instance", "--block-size", 16)
+        page = opened()
+        assert page.locator("b").count() == 0
+        assert page.locator("td", has_text=HOSTILE).count()
+        assert page.locator("svg text", has_text=HOSTILE).count()
+
+    @pytest.mark.parametrize("requests", [1, 30])
+    def test_without_reuse(self, cli, opened, requests):
+        save_rows([mooncake([n], 512, 1000 * n) for n in range(requests)])
+        cli("report", "log.jsonl", "--block-size", 512)
+        text = opened().locator("body").inner_text()
+        assert "The ceiling is 0%" in text
+        assert "nan" not in text.lower()
