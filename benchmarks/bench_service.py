@@ -22,9 +22,8 @@ import grpc
 import numpy as np
 
 from benchmarks.harness import KVOPT, Bench
-from kvopt.config.online import LocationSpec, LocationSpecGroup, OnlineGroup, OnlineInstance
+from kvopt.service import Client, LocationSpec, LocationSpecGroup, OnlineGroup, OnlineInstance
 from kvopt.service.addresses import open_channel
-from kvopt.service.client import Client
 from kvopt.service.feed import install
 from kvopt.service.schema import KVCM_METHODS, METHODS, Method
 
@@ -93,6 +92,7 @@ def run(bench: Bench) -> None:
         bench.report(f"  {name} ratio", by_rate, "by rate", at_least=target)
         bench.report(f"  {name} ratio", by_cpu, "by CPU time")
     report_latency(bench, payloads)
+    report_block_memory(bench, payloads)
     report_long_run(bench, requests)
 
 
@@ -223,6 +223,15 @@ def report_latency(bench: Bench, payloads: list[bytes]) -> None:
         for percentile in (50, 99, 100):
             milliseconds = 1000 * np.percentile(seconds, percentile)
             bench.report(f"latency p{percentile}, {label}", milliseconds, "ms")
+
+
+def report_block_memory(bench: Bench, payloads: list[bytes]) -> None:
+    with service() as program, Client(program.address) as client:
+        empty_mib = program.resident_mib()
+        send(program.address, payloads, senders=1)
+        blocks = client.summaries()[0].debug_info.unique_keys
+        block_bytes = round((program.resident_mib() - empty_mib) * 2**20 / blocks)
+    bench.report(f"memory for each of {blocks:,} blocks", block_bytes, "bytes")
 
 
 def report_long_run(bench: Bench, requests: list[tuple[np.ndarray, int, int]]) -> None:

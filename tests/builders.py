@@ -95,3 +95,11 @@ def load_csv(path):
 
 def mooncake(ids, tokens, ms=0, **fields):
     return {"timestamp": ms, "input_length": tokens, "hash_ids": ids} | fields
+
+
+def json_places(value):
+    """Every (container, key) of a JSON document."""
+    keys = range(len(value)) if isinstance(value, list) else value
+    for key in keys if isinstance(value, list | dict) else ():
+        yield value, key
+        yield from json_places(value[key])

@@ -8,6 +8,7 @@ import pytest
 from builders import (
     SECOND,
     get,
+    json_places,
     load_csv,
     load_rows,
     mooncake,
@@ -272,14 +273,6 @@ def test_a_bad_config_is_named(facts, document, words):
     assert not FACTS.exists()
 
 
-def places(value):
-    """Every (container, key) of a JSON document."""
-    keys = range(len(value)) if isinstance(value, list) else value
-    for key in keys if isinstance(value, list | dict) else ():
-        yield value, key
-        yield from places(value[key])
-
-
 ODD_VALUES = st.sampled_from(
     [None, True, 0, -1, 1, 32, 2**30, 2**31 - 16, 2**63 - 1, 2**63, 10**400, 1.5, 1e308, [], {}]
 ) | st.sampled_from(["", "i", "j", "g", "kv", "\0", "\ud800", "x" * 300, "trace.jsonl", [1], [{}]])
@@ -296,7 +289,7 @@ def test_any_config_gives_facts_that_can_be_queried_or_one_error(cli, facts, dat
         fanout_all_instances=data.draw(st.booleans()),
     )
     for _ in range(data.draw(st.integers(1, 2))):
-        container, key = data.draw(st.sampled_from(list(places(document))))
+        container, key = data.draw(st.sampled_from(list(json_places(document))))
         container[key] = json.loads(json.dumps(data.draw(ODD_VALUES)))
         if data.draw(st.integers(0, 4)) == 4:
             del container[key]

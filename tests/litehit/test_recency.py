@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -63,3 +64,13 @@ def test_memory_follows_live_blocks():
         curve(order, range(100 * time, 100 * time + 100), time)
     assert order.recency.live_count == 1000
     assert order.memory_bytes < 100_000
+
+
+def test_memory_does_not_follow_the_requests_within_a_long_ttl():
+    order = KeyedRecency(ttl_ns=10**18)
+    tracemalloc.start()
+    for time in range(20_000):
+        curve(order, "ab", time)
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held_bytes < 200_000

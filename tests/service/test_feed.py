@@ -1,15 +1,25 @@
 """`kvopt feed`, and the client under it."""
 
+import re
+from pathlib import Path
+
 import builders
 import numpy as np
 import pytest
 from builders import get, request, save_trace
 from service.support import GB, free_port, group, instance
 
-from kvopt.config.online import LocationSpec, LocationSpecGroup, OnlineGroup, OnlineInstance
-from kvopt.service.client import Client
-from kvopt.service.results import CapacityResult, Registration
-from kvopt.service.status import Code, ServiceError
+from kvopt.service import (
+    Client,
+    Code,
+    LocationSpec,
+    LocationSpecGroup,
+    OnlineGroup,
+    OnlineInstance,
+    Registration,
+    ServiceError,
+)
+from kvopt.service.results import CapacityResult
 
 pytestmark = pytest.mark.slow
 
@@ -45,14 +55,22 @@ def test_the_client(serve):
         assert refused.value.code is Code.INSTANCE_NOT_EXIST
 
 
-def test_a_real_trace_gives_the_offline_totals(serve, cli, shared):
+def test_the_manuals_example(serve, capsys):
+    page = (Path(__file__).parents[2] / "docs/service.md").read_text()
+    code, shown = re.search(r"```py\n(.*?)```\s+```text\n(.*?)```", page, re.S).groups()
+    assert code.count('Client("127.0.0.1:50052")') == 1
+    exec(code.replace("127.0.0.1:50052", serve().address), {})
+    assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize("ttl", ["0", "1m"])
+def test_a_real_trace_gives_the_totals_of_the_curve(serve, cli, shared, ttl):
     trace = shared / "traces/mooncake_toolagent_1000.jsonl.gz"
-    sizes = ["20GB", "100GB", "500GB"]
-    flags = [trace, "--model", "qwen3-32b", "--json"]
-    fed = cli("feed", *flags, "--to", serve().address, *(f"--capacity={s}" for s in sizes)).json
-    offline = [cli("run", *flags, "--capacity", size).json for size in [*sizes, "unlimited"]]
-    assert [512 * hits for hits in total_hits(fed)] == [run["hit_tokens"] for run in offline]
-    assert fed["instances"][0]["total_input_tokens"] == offline[0]["input_tokens"]
+    sizes = [f"--capacity={size}" for size in ("5GB", "50GB", "200GB", "unlimited")]
+    flags = [trace, "--model", "qwen3-32b", "--ttl", ttl, *sizes, "--json"]
+    fed, curve = cli("feed", *flags, "--to", serve().address).json, cli("curve", *flags).json
+    assert [512 * hits for hits in total_hits(fed)] == [p["hit_tokens"] for p in curve["points"]]
+    assert fed["instances"][0]["total_input_tokens"] == curve["input_tokens"]
     assert len(set(total_hits(fed))) == 4
 
 
@@ -87,6 +105,7 @@ def test_refusals(serve, cli):
     assert "not an address" in error("--to", "nowhere")
     assert "check that `kvopt serve` runs" in error("--to", f"127.0.0.1:{free_port()}")
     assert "--bytes-per-token" in error("--capacity", "1GB")
+    assert "no capacity of 0" in error("--capacity", "0blocks")
     assert "whole number of seconds" in error("--ttl", "1500ms")
     assert "trace.jsonl, line 2: block_keys has 3 keys" in error()
     api.set_up(group(), instance())

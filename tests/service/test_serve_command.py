@@ -113,7 +113,7 @@ def test_a_signal_stops_it_cleanly(serve_process, kvcm, number):
             b"POST /api/optimizer/traceQuery HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n"
         )
         api.server.process.send_signal(number)
-        assert api.server.process.wait(30) == 0
+        assert api.server.process.wait(2) == 0
     assert "Traceback" not in api.server.process.stderr.read()
 
 
@@ -122,3 +122,16 @@ def test_the_service_imports_nothing_of_the_replay():
     code = "import sys, kvopt.service.server, kvopt.service.feed; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not [name for name in modules if name.startswith(("kvopt.engine", "kvopt.policies"))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("missing", "words"), [("grpc", ["serve"]), ("uvicorn", ["serve"]), ("grpc", ["feed", "t"])]
+)
+def test_a_missing_extra_is_one_line(missing, words):
+    code = f"import sys, kvopt.cli.main as m; sys.modules[{missing!r}] = None; m.main()"
+    command = [sys.executable, "-c", code, *words]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    (message,) = ended.stderr.splitlines()
+    assert ended.returncode == 1
+    assert f"needs the extra `serve` ({missing} is missing)" in message

@@ -214,5 +214,5 @@ def test_sigterm_does_not_wait_for_a_stalled_redis(serve_process, in_redis):
         stalled = pool.submit(api.set_up, group())
         wait_until(lambda: in_redis.client.info("clients")["blocked_clients"])
         api.server.process.terminate()
-        assert api.server.process.wait(30) == 0
+        assert api.server.process.wait(2) == 0
         assert isinstance(stalled.exception(), grpc.RpcError)

@@ -7,6 +7,7 @@ This registers a group and an instance, both called NAME, in place of any earlie
 """
 
 import argparse
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -22,8 +23,10 @@ from kvopt.config.online import (
 from kvopt.config.units import GB, SECOND_NS, Size, format_bytes, parse_duration_ns, parse_size
 from kvopt.errors import InputError, needs_extra, warn
 from kvopt.report.text import percent, table
-from kvopt.service.results import InstanceSummary
 from kvopt.trace.trace import TraceInstance
+
+if TYPE_CHECKING:
+    from kvopt.service import InstanceSummary
 
 _NOMINAL_BLOCK_BYTES = 2**20
 _DEFAULT_PERCENTAGES = (10, 25, 50)
@@ -47,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     with needs_extra("serve", "kvopt feed"):
-        from kvopt.service.client import Client
+        from kvopt.service import Client
         from kvopt.service.feed import install, send_reads
 
     cache = source.cache_settings(args, ttl=None)
@@ -55,6 +58,8 @@ def run(args: argparse.Namespace) -> Answer:
     sizes = [size for size in map(parse_size, args.capacities or ()) if size != Size()]
     for size in sizes:
         size.in_blocks(token_bytes)  # refuses bytes without a token's size, before the long read
+        if not (size.size_bytes or size.size_blocks):
+            raise InputError("the service takes no capacity of 0; leave it out")
     ttl_seconds, rest_ns = divmod(parse_duration_ns(args.ttl), SECOND_NS)
     if rest_ns:
         raise InputError(f"the service's TTL is a whole number of seconds: {args.ttl}")
@@ -108,7 +113,7 @@ def _capacities_gb(sizes: list[Size], traced: TraceInstance, block_bytes: int) -
     return tuple((size.size_bytes or (size.size_blocks or 0) * block_bytes) / GB for size in sizes)
 
 
-def _rows(instance: OnlineInstance, summary: InstanceSummary) -> list[list[object]]:
+def _rows(instance: OnlineInstance, summary: "InstanceSummary") -> list[list[object]]:
     name, unlimited = summary.instance_id, summary.theoretical_summary
     rows: list[list[object]] = []
     for cache in summary.capacity_summaries:

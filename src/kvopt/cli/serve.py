@@ -15,9 +15,8 @@ import threading
 from kvopt.cli.answer import Answer
 from kvopt.errors import needs_extra
 from kvopt.report.text import printable
-from kvopt.service.settings import load_settings
 
-_EXIT_WITHIN_SECONDS = 1.5
+_EXIT_WITHIN_SECONDS = 1.0
 _M_MMAP_THRESHOLD = -3
 
 
@@ -41,12 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Answer:
-    settings = load_settings(args.config, args.env, os.environ)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it would repeat our errors, less clearly
     with needs_extra("serve", "the online service"):
         from kvopt.service.addresses import joined
         from kvopt.service.server import Server
+        from kvopt.service.settings import load_settings
 
+    settings = load_settings(args.config, args.env, os.environ)
     log = _start_logging()
     _return_freed_tables()
     with Server(settings) as server:

@@ -45,7 +45,7 @@ cdef class Recency:
     @cython.locals(node=int64_t, older=int64_t, one=uint64_t)
     cdef int64_t _depth(self, int64_t stamp) noexcept
 
-    @cython.locals(live=int64_t, end=int64_t, slot=Py_ssize_t, stamp=int64_t)
+    @cython.locals(live=int64_t, end=int64_t, slot=Py_ssize_t, stamp=int64_t, kept_until=int64_t)
     cdef _renumber(self, Py_ssize_t more)
 
 

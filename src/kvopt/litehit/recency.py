@@ -173,8 +173,12 @@ class Recency:
                     self.stamps[slot] = end - self._depth(stamp) if stamp >= self._floor else 1
             batches = self._batches
             self._batches = deque()
+            kept_until = _FIRST_STAMP
             for time_ns, stamp in batches:
-                self._batches.append((time_ns, end - self._depth(max(stamp, self._floor))))
+                stamp = end - self._depth(max(stamp, self._floor))
+                if stamp > kept_until:  # or a long TTL would keep a batch for every request
+                    self._batches.append((time_ns, stamp))
+                    kept_until = stamp
         room = min(end + more + _SPARE_STAMPS_PER_SLOT * len(self.stamps), _MAX_STAMPS)
         self._words = np.zeros(room // 64 + 1, np.uint64)
         self._tree = np.zeros(len(self._words) + 1, np.int64)

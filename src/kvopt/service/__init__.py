@@ -1,4 +1,29 @@
 """The online service: hit rates of live traffic, over gRPC and HTTP. It needs the extra `serve`.
 
-`client.Client` talks to it, and `server.Server` runs it inside another program.
+The names here are its typed client. The modules of this package are private.
 """
+
+from kvopt.config.online import (
+    LocationSpec,
+    LocationSpecGroup,
+    OnlineGroup,
+    OnlineInstance,
+    StateInfo,
+)
+from kvopt.service.client import Client
+from kvopt.service.results import InstanceSummary, QueryResult, Registration
+from kvopt.service.status import Code, ServiceError
+
+__all__ = [
+    "Client",
+    "Code",
+    "InstanceSummary",
+    "LocationSpec",
+    "LocationSpecGroup",
+    "OnlineGroup",
+    "OnlineInstance",
+    "QueryResult",
+    "Registration",
+    "ServiceError",
+    "StateInfo",
+]

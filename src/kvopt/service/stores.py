@@ -7,7 +7,7 @@ from typing import Protocol
 
 import msgspec
 
-from kvopt.errors import InputError
+from kvopt.errors import InputError, needs_extra
 from kvopt.files import OutputFiles, require_writable_file
 from kvopt.service.status import Code, ServiceError
 
@@ -29,7 +29,8 @@ def open_store(uri: str) -> Store:
     if scheme == "local" and path.startswith("/"):
         return FileStore(Path(path).resolve())
     if scheme == "redis":
-        from kvopt.service.redis_store import RedisStore
+        with needs_extra("serve", "a registry in Redis"):
+            from kvopt.service.redis_store import RedisStore
 
         return RedisStore(uri)
     raise InputError(
