@@ -1,6 +1,7 @@
 """`kvopt run` and `kvopt generate`, as a user meets them."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -47,6 +48,7 @@ def test_each_cause_of_a_miss(cli):
         (json.dumps(get(1, seconds=-1)), "timestamp_ns: must be >= 0"),
         (json.dumps(get(1, seconds=1, input_len=10**18)), "input_len: must be <="),
         (json.dumps(get(1, 2, seconds=1, input_len=16)), "holds only 1 blocks"),
+        (json.dumps(get(1, seconds=1, type="GET")), "'GET' is not one of get, request, write"),
         (json.dumps(get(1)), '"timestamp_ns" is missing'),
         (json.dumps(get(1, seconds=1, instance="other")), "no event for any configured instance"),
         (json.dumps(write(1, seconds=1)), "no prefix_match read"),
@@ -68,6 +70,8 @@ def test_bad_traces(content, message, cli):
         (config(group(2, instance(block_size=-1))), "block_size: must be >= 1"),
         (config(group(2, instance(block_size=16.0))), "expected a whole number"),
         (config(group("2")), "quota_capacity: expected a number"),
+        (config(group([2], strategy={"write_mode": "x"})), "not one of cascading, write_through,"),
+        (config(group(2, storages=[{"unique_name": "\ud800"}])), "a broken \\u escape"),
         (config(group(1e30)), "too large"),
         (config(group(2, instance(), instance())), "must be unique"),
         (config(group(2), output_result_path="config.json/out"), "cannot write"),
@@ -148,6 +152,14 @@ def test_generate_is_seeded_and_has_reuse(cli):
     answer = cli("run", "t.jsonl", "--json").json
     assert answer["requests"] == 200
     assert 0.2 < answer["hit_rate"] < 0.95
+
+
+@pytest.mark.slow
+def test_names_print_in_an_ascii_locale(cli):
+    save_trace([request(1, 2, instance="Zoë", input_len=47), *TWICE[:1]])
+    words = [sys.executable, "-m", "kvopt", "run", "trace.jsonl", "--per-instance"]
+    printed = subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "Zoë" in printed.decode()
 
 
 @pytest.mark.slow

@@ -44,6 +44,11 @@ def test_what_was_really_cached_is_shown(shared, cli):
     assert "Recorded in the trace: 75.55% (50,256 of 66,520" in outcome.out
 
 
+def test_no_more_than_the_prompt_was_really_cached(cli):
+    rows = [dynamo([1], cached_tokens=0), dynamo([1], cached_tokens=64)]
+    assert cli("run", save_rows(rows), "--json").json["recorded"]["hit_rate"] == 0.5
+
+
 @pytest.mark.parametrize("ids", [[1, 2, 3], [1, 2]])
 def test_a_partial_last_block_never_hits(ids, cli):
     assert hits(cli, [bailian(ids, 40)] * 2) == (32, 80)
@@ -147,6 +152,36 @@ def test_ways_of_saving(name, way, cli):
     answer = cli("run", "t.jsonl", *["--block-size", 16] * (name == "standard"), "--json").json
     assert (answer["format"], answer["hit_tokens"]) == (name, 2 * answer["block_size"])
     assert answer["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (lambda rows: lines(rows).encode("utf-16"), "is UTF-16"),
+        (lambda rows: lines(rows).replace("\n", "\r").encode(), "CR alone"),
+        (lambda rows: lines(rows, indent=2).encode(), "has indented rows"),
+        (lambda rows: json.dumps(rows).encode(), "one JSON array"),
+        (lambda rows: json.dumps(rows, indent=2).encode(), "one JSON array"),
+        (lambda _: json.dumps(config(group(1)), indent=2).encode(), "give it with -c"),
+    ],
+)
+def test_wrong_forms_are_named(save, cause, cli):
+    Path("t.jsonl").write_bytes(save(SAMPLES["mooncake"]))
+    assert cause in cli("run", "t.jsonl").error
+
+
+def test_slips_in_naming_the_files(cli):
+    save_rows(SAMPLES["mooncake"])
+    assert "is empty" in cli("run", "").error
+    assert "log.jsonl is given 2 times" in cli("run", ".", "./log.jsonl").error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf_8(cli):
+    name = save_rows([mooncake([1], 512, 0.5)], "caf\udce9.jsonl")
+    answer = cli("convert", name, "--json").json
+    assert answer["trace_files"] == [r"caf\udce9.jsonl"]
+    assert answer["warnings"][0].startswith(r"caf\udce9.jsonl")
 
 
 def test_whole_numbers_with_a_decimal_point(cli):

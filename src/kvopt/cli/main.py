@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import os
 import re
 import signal
@@ -41,6 +42,8 @@ def _run_as_program(argv: Sequence[str]) -> NoReturn:
     gc.set_threshold(100_000)
     # Being terminated unwinds like Ctrl-C, so that no temporary file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # an ASCII locale could not print users' names
     status = run_command(argv)
     gc.freeze()  # spares the exit a last collection
     sys.exit(status)
@@ -98,8 +101,8 @@ def _run(name: str, argv: Sequence[str]) -> int:
 
 
 def _note(message: str, notes: list[str]) -> None:
-    if message not in notes:
-        notes.append(message)
+    if (shown := _printable_lines(message)) not in notes:
+        notes.append(shown)
         _say("warning", message)
 
 
@@ -109,13 +112,18 @@ def _fail(message: str) -> int:
 
 
 def _say(level: str, message: str) -> None:
-    print(f"kvopt: {level}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print(f"kvopt: {level}:", _printable_lines(message), file=sys.stderr)
+
+
+def _printable_lines(message: str) -> str:
+    return "\n".join(map(printable, message.split("\n")))
 
 
 def _as_json(answer: Answer, notes: list[str]) -> str:
     import msgspec
 
-    data = {**answer.data, "files": [str(path) for path in answer.files], "warnings": notes}
+    files = [printable(str(path)) for path in answer.files]
+    data = {**answer.data, "files": files, "warnings": notes}
     return msgspec.json.format(msgspec.json.encode(data)).decode()
 
 

@@ -1,5 +1,6 @@
 """Reads a JSON settings file into a typed Struct, with errors that name the field and the fix."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -70,27 +71,42 @@ def convert_document(document: Any, schema: type[_Settings], source: str) -> _Se
     """
     try:
         settings = msgspec.convert(document, schema)
+        _review_fields(document, settings, source, "")
     except msgspec.ValidationError as error:
-        raise InputError(f"{source}: {describe(error)}{_misspelling(error, document)}") from error
+        problem = describe(error, schema) + _misspelling(error, document)
+        raise InputError(f"{source}: {problem}") from error
     except UnicodeEncodeError as error:
         raise InputError(
             f"{source} holds a broken \\u escape; write the character itself"
         ) from error
-    _review_fields(document, settings, source, "")
     return settings
 
 
-def describe(error: msgspec.ValidationError) -> str:
-    """msgspec's message in plain words, with the field first."""
+def describe(error: msgspec.ValidationError, schema: Any = None) -> str:
+    """msgspec's message in plain words, with the field first. `schema` tells a field's choices."""
     problem, _, place = str(error).partition(" - at `$")
-    problem = problem.replace(" | null", "")
-    if match := re.fullmatch(r"Expected `(\w+)`, got `(\w+)`", problem):
-        problem = f"expected {_TYPE_WORDS.get(match[1], match[1])}, but found {match[2]}"
+    problem = problem.replace(" | null", "").replace("int | float", "float")
+    if match := re.fullmatch(r"Expected `(\w+)`(?:, got `(\w+)`)?", problem):
+        found = f", but found {match[2]}" if match[2] else ""
+        problem = f"expected {_TYPE_WORDS.get(match[1], match[1])}{found}"
+    elif schema and (match := re.fullmatch(r"Invalid (?:enum )?value (.*)", problem)):
+        choices = _choices(schema, place.strip("`").rpartition(".")[2])
+        problem = f"{match[1]:.60} is not one of {', '.join(choices)}"
     elif match := re.fullmatch(r"Expected `(\w+)` ([<>]=? .*)", problem):
         problem = f"must be {match[2]}"
     elif match := re.fullmatch(r"Object missing required field `(.*)`", problem):
         problem = f'the field "{match[1]}" is missing; add it'
     return f"{place.strip('.`')}: {problem}" if place else problem
+
+
+@functools.cache
+def _choices(schema: Any, field: str) -> list[str]:
+    """The values that the fields of this name take, anywhere in `schema`."""
+    document = msgspec.json.schema(schema, schema_hook=lambda _: {"type": "array"})
+    structs = document.get("$defs", {}).values()
+    rules = [struct.get("properties", {}).get(field, {}) for struct in structs]
+    options = [option for rule in rules for option in rule.get("anyOf", [rule])]
+    return sorted({str(value) for option in options for value in option.get("enum", ())})
 
 
 def _misspelling(error: msgspec.ValidationError, document: Any) -> str:
@@ -109,7 +125,9 @@ def _misspelling(error: msgspec.ValidationError, document: Any) -> str:
 
 def _review_fields(document: Any, settings: object, source: str, place: str) -> None:
     """Warns of unknown fields, and refuses null: in a Struct, None means "left out"."""
-    if isinstance(settings, list | tuple):
+    if isinstance(settings, str):
+        settings.encode()  # fails on half a surrogate pair, which no output could hold
+    elif isinstance(settings, list | tuple):
         for index, (item, checked) in enumerate(zip(document, settings, strict=False)):
             _review_fields(item, checked, source, f"{place}[{index}]")
     elif isinstance(settings, msgspec.Struct):

@@ -9,7 +9,7 @@ from kvopt.trace.trace import Trace
 def trace_data(trace: Trace) -> dict[str, Any]:
     sizes = _block_sizes(trace)
     return {
-        "trace_files": list(trace.source.files),
+        "trace_files": list(map(printable, trace.source.files)),
         "format": trace.source.format,
         "block_size": sizes[0] if len(sizes) == 1 else None,
         "time_unit": trace.source.time_unit,

@@ -1,6 +1,8 @@
 """Reads files of a built-in format into a Trace."""
 
 import itertools
+import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -38,6 +40,7 @@ def read_built_in(
 ) -> Trace:
     """`names`, if given, stand for the paths in messages."""
     paths = [file for path in paths for file in _files_of(path)]
+    _refuse_repeats(paths)
     names = names or ["standard input" if path == STDIN else path for path in paths]
     with progress.task("Reading", _total_bytes(paths)) as advance:
         files = [InputFile(path, names[n], n, advance) for n, path in enumerate(paths)]
@@ -64,12 +67,20 @@ def read_built_in(
 
 
 def _files_of(path: str) -> list[str]:
+    if not path:
+        raise InputError("the name of the trace is empty; give a file or a folder")
     if not Path(path).is_dir():
         return [path]
     found = itertools.chain(*(Path(path).glob(f"[!.]*.{kind}*") for kind in ("json", "log")))
     if files := sorted({str(file) for file in found if file.is_file()}):
         return files
     raise InputError(f"the folder {path} holds no .json, .jsonl or .log file; name the files")
+
+
+def _refuse_repeats(paths: Sequence[str]) -> None:
+    for path, count in Counter(map(os.path.normpath, paths)).most_common(1):
+        if count > 1:
+            raise InputError(f"{path} is given {count} times, and would hit itself; give it once")
 
 
 def _total_bytes(paths: Sequence[str]) -> int | None:

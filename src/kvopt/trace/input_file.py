@@ -19,6 +19,13 @@ MAX_LINE_BYTES = 512 * 2**20
 
 _CHUNK_BYTES = 2**20
 _INDENTED_OBJECT = re.compile(rb'\s*\{ *\r?\n[ \t]+"')
+# By how a file begins. The errors of single lines would not name these causes.
+_WRONG_FORMS = {
+    rb"\xff\xfe|\xfe\xff": "is UTF-16 text; save it as UTF-8",
+    rb"\s*\[\s*\{": "is one JSON array; put each row on a line of its own, as `jq -c '.[]'` does",
+    rb"[^\r\n]*\}\r+\{": "ends its lines with CR alone; save it with LF or CRLF",
+    rb"(?s)\{\r?\n.*?\n\}\s*\{": "has indented rows; put each on one line, as `jq -c .` does",
+}
 _BREAKS_TO_SPACES = bytes.maketrans(b"\r\n\t", b"   ")
 
 
@@ -66,6 +73,9 @@ class InputFile:
     def _split(self, raw: BinaryIO, stream: BinaryIO) -> Iterator[bytes]:
         bytes_done = 0
         chunk = stream.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+        for beginning, problem in _WRONG_FORMS.items():
+            if re.match(beginning, chunk):
+                raise InputError(f"{self.name} {problem}")
         is_one_object = _INDENTED_OBJECT.match(chunk)  # spread over lines, so they are joined
         while chunk:
             tail = (stream.read if is_one_object else stream.readline)(MAX_LINE_BYTES)

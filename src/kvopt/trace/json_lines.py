@@ -46,14 +46,14 @@ def read_rows(
             try:
                 row = decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                bad_lines.add(file, number, explain(error))
+                bad_lines.add(file, number, explain(error, schema))
             else:
                 yield number, row
 
 
-def explain(error: Exception) -> str:
+def explain(error: Exception, schema: object) -> str:
     if isinstance(error, msgspec.ValidationError):
-        return describe(error)
+        return describe(error, schema)
     if isinstance(error, UnicodeDecodeError):
         return "not UTF-8 text; save the file as UTF-8"
     if isinstance(error, RecursionError):

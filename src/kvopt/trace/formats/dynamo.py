@@ -74,18 +74,19 @@ def _events(reading: Reading) -> Iterator[Event]:
             reading.bad_lines.add(file, line, "request.request_received_ms is missing")
         else:
             names = [request.model, request.worker and request.worker.name()]
+            tokens, cached = request.replay.input_length, request.cached_tokens
             yield Event(
                 Kind.REQUEST,
                 as_instance_id("@".join(map(str, filter(None, names))))
                 or reading.options.instance_id,
                 round(arrival_ms * MILLISECOND_NS),
                 request.replay.input_sequence_hashes.keys,
-                request.replay.input_length,
+                tokens,
                 line,
                 file.index,
                 request.request_id,
                 block_size=request.replay.trace_block_size,
-                recorded_hit_tokens=request.cached_tokens,
+                recorded_hit_tokens=cached and min(cached, tokens),
             )
 
 

@@ -59,6 +59,8 @@ def recognise(file: InputFile, options: TraceOptions) -> str | None:
                 if trace_format(name).recognises(fields, options):
                     return name
             unknown = unknown or list(fields)
+    if "instance_groups" in unknown:
+        raise InputError(f"{file.name} is a config, not a trace; give it with -c")
     if unknown:
         shown = ", ".join(unknown[:_FIELDS_SHOWN])
         raise InputError(
