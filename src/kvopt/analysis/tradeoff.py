@@ -12,10 +12,10 @@ from kvopt.analysis.hit_rates import rows_by_instance
 from kvopt.analysis.pareto import ENOUGH_SHARE, ParetoCurve, capacity_grid, pareto_curve
 from kvopt.arrays import Columns
 from kvopt.config.cache_settings import CacheSettings, exact_params
-from kvopt.config.replay import INSTANCE_PRECISE, Config
+from kvopt.config.replay import INSTANCE_PRECISE, Config, GroupConfig
 from kvopt.config.variants import sized_tier, with_blocks, with_policy
 from kvopt.engine.replay import replay
-from kvopt.engine.results import Totals
+from kvopt.engine.results import Results, Totals
 from kvopt.errors import InputError
 from kvopt.policies.names import check_policies
 from kvopt.trace.configured import as_config, fitted
@@ -59,8 +59,8 @@ class Sweep:
 class _Replayed:
     totals: TotalsById
     rows: Mapping[str, Columns]
-    peak_at_reads: int = 0  # in blocks, as the reference measures it
-    peak: int = 0
+    peak_blocks: int = 0  # the top of the reference's grid
+    room_blocks: float = 0  # a capacity that holds all of any one group
 
 
 @dataclass(frozen=True)
@@ -157,11 +157,11 @@ def rate_of(totals: Totals, kind: HitKind) -> float:
 def _grid(
     config: Config, top: _Replayed, points: int, min_ratio: float, *, with_zero: bool
 ) -> list[int]:
-    grid = capacity_grid(top.peak_at_reads, points, min_ratio)
+    grid = capacity_grid(top.peak_blocks, points, min_ratio)
     # The reference's last point can fall short; this one, if it is reached, holds everything.
     usable = min(group.used_percentage for group in config.instance_groups)
-    roomy = [math.ceil(top.peak / max(usable, 0.01)) + 1] if top.peak > grid[-1] * usable else []
-    return sorted({*grid, *roomy, *[0] * with_zero})
+    roomy = max(grid[-1], math.ceil(top.room_blocks / max(usable, 0.01)) + 1)
+    return sorted({*grid, roomy, *[0] * with_zero})
 
 
 def _is_enough(totals: TotalsById, ceiling: TotalsById, kind: HitKind) -> bool:
@@ -201,13 +201,26 @@ def _replay(trace: Trace, task: _Task) -> _Replayed:
     read = {name: each for name, each in results.instances.items() if each.totals.requests}
     totals = {name: each.totals for name, each in read.items()}
     rows = rows_by_instance(results) if task.keep_rows else {}
+    needs = [
+        _tier_peaks(results, group, task.tier)
+        for group in task.config.instance_groups
+        if group.instances
+    ]
     if task.tier is None:
-        at_reads = max(int(each.reads.copies_everywhere.max()) for each in read.values())
-        return _Replayed(totals, rows, at_reads, results.peak.blocks)
-    peak = sum(
-        peak.blocks
-        for each in results.instances.values()
-        for spec, peak in zip(each.tiers, each.tier_peaks, strict=True)
-        if spec.name == task.tier
-    )
-    return _Replayed(totals, rows, peak, peak)
+        peak = max(int(each.reads.copies_everywhere.max()) for each in read.values())
+    else:
+        peak = sum(blocks for blocks, _ in needs)
+    return _Replayed(totals, rows, peak, max(room for _, room in needs))
+
+
+def _tier_peaks(results: Results, group: GroupConfig, tier_name: str | None) -> tuple[int, float]:
+    """The sum of the instances' peaks: in their own blocks, and in those of the first instance."""
+    tier = sized_tier(group, tier_name)
+    place = group.tiers().index(tier)
+    peaks = [
+        (results.instances[i.instance_id].tier_peaks[place].blocks, i.block_bytes(tier))
+        for i in group.instances
+    ]
+    return sum(blocks for blocks, _ in peaks), sum(blocks * size for blocks, size in peaks) / peaks[
+        0
+    ][1]

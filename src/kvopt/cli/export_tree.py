@@ -33,11 +33,21 @@ class _Subject(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to show").add_argument
     add("-i", "--input", metavar="FILE", help="a saved tree, in place of a replay")
-    source.add_output_argument(add, "write the tree and its picture here")
+    source.add_output_argument(
+        add, "write the tree and its picture here; with -i, FILE.png will do"
+    )
     add("--hot-nodes", type=int, default=10, metavar="K", help="how many (default: 10)")
     add("--show-hot-paths", action="store_true", help="draw only the hot nodes")
     add("--show-blocks", action="store_true", help="print the keys along each hot path")
     add("--max-blocks", type=int, default=100, metavar="N", help="keys per node (default: 100)")
+    add(
+        "--max-nodes",
+        type=int,
+        default=MAX_WHOLE_TREE_NODES,
+        metavar="N",
+        help="draw a larger tree as its hot paths (default and most: %(default)s)",
+    )
+    add("--no-labels", action="store_true", help="leave the hot nodes' figures out of the picture")
     add("--stats-only", "--stats", action="store_true", help="draw no picture")
     add(
         "--layout",
@@ -71,7 +81,14 @@ def _saved(args: argparse.Namespace) -> tuple[list[_Subject], Path]:
     if args.traces or args.config:
         args.usage_error("-i takes the place of TRACE and -c")
     subjects = [_Subject(i, *tree, args.block_size) for i, tree in read_trees(args.input).items()]
-    return subjects, Path(args.output or Path(args.input).parent)
+    place = Path(args.output or Path(args.input).parent)
+    if _is_picture(place) and len(subjects) > 1:
+        raise InputError(f"{args.input} holds {len(subjects)} trees, so -o must name a folder")
+    return subjects, place
+
+
+def _is_picture(place: Path) -> bool:
+    return place.suffix.lower() == ".png"
 
 
 def _replayed(args: argparse.Namespace, files: OutputFiles) -> tuple[list[_Subject], Path | None]:
@@ -92,9 +109,10 @@ def _draw(
     subject: _Subject, stats: TreeStats, args: argparse.Namespace, folder: Path, files: OutputFiles
 ) -> None:
     require_file_name(subject.instance_id, "instance id")
-    hot_only = args.show_hot_paths or stats.nodes > MAX_WHOLE_TREE_NODES
+    most_nodes = min(args.max_nodes, MAX_WHOLE_TREE_NODES)
+    hot_only = args.show_hot_paths or stats.nodes > most_nodes
     if hot_only and not args.show_hot_paths:
-        warn(f"a tree of over {MAX_WHOLE_TREE_NODES} nodes is drawn as its hot paths only")
+        warn(f"a tree of over {most_nodes} nodes is drawn as its hot paths only")
     chart = tree_chart(
         subject.tree,
         stats,
@@ -102,6 +120,7 @@ def _draw(
         hot_only=hot_only,
         by_depth=args.layout != "auto",
         node_size=args.node_size,
+        labels=not args.no_labels,
     )
     name = f"{subject.instance_id}_{'hot_paths' if hot_only else 'radix_tree'}.png"
-    save_png([chart], files.stage(folder / name))
+    save_png([chart], files.stage(folder if _is_picture(folder) else folder / name))

@@ -18,12 +18,12 @@ from kvopt.files import OutputFiles, as_file_name
 _POINT_FOLDER = re.compile(r"cap_([0-9]{1,18})(?:_(.+))?")
 
 
-class _Listing(msgspec.Struct):
+class _Listing(msgspec.Struct, omit_defaults=True):
     """Keeps the ceiling, and tells this sweep's folders from those that older ones left."""
 
     capacities_blocks: list[int]
     ceiling: dict[str, Totals]
-    tier: str | None
+    tier: str | None = None
 
 
 class SavedSweeps:

@@ -26,6 +26,7 @@ def tree_chart(
     hot_only: bool,
     by_depth: bool = False,
     node_size: int = USUAL_NODE_SIZE,
+    labels: bool = True,
 ) -> Chart:
     """Bars span the node's tokens, or with `by_depth` one level each."""
     lengths = np.diff(tree.offsets) * (block_size or 1)
@@ -56,7 +57,7 @@ def tree_chart(
                 "low": middle - pixels * thickness / 2,
                 "high": middle + pixels * thickness / 2,
                 "accesses": accesses,
-                "label": label if node in ranks else "",
+                "label": label if labels and node in ranks else "",
             }
         )
     share = sum(int(tree.access_count[node]) for node in ranks) / (stats.accesses or 1)

@@ -1,0 +1,255 @@
+import json
+from pathlib import Path
+
+import pytest
+from builders import (
+    SECOND,
+    get,
+    load_csv,
+    load_rows,
+    mooncake,
+    request,
+    save_rows,
+    save_trace,
+    write,
+)
+
+import kvopt
+
+COMMON = (
+    "Bucket,InstanceId,StartNs,EndNs,FirstTimestampNs,LastTimestampNs,RequestCount,ReadBlocks,"
+    "LocalHitBlocks,RemoteHitBlocks,HitBlocks,LocalHitTokens,RemoteHitTokens,InputTokens,"
+    "HitTokens,LocalHitRate,RemoteHitRate,HitRate"
+)
+EVENTS = {
+    "pod-a": [request(1, 2, timestamp_ns=5), get(1, 2, timestamp_ns=12, block_mask=1)],
+    "global_b": [
+        write(1, timestamp_ns=1),
+        get(1, 2, 3, 4, timestamp_ns=19),
+        get(9, 8, timestamp_ns=31),
+    ],
+}
+
+
+def save_pod(name, events, path=None):
+    return save_trace(
+        [event | {"instance_id": name} for event in events], path or f"pods/{name}.jsonl"
+    )
+
+
+def lines(name):
+    return Path(f"out/aggregate/{name}.csv").read_text().splitlines()
+
+
+@pytest.fixture
+def fleet(cli):
+    Path("pods").mkdir()
+    for name, events in EVENTS.items():
+        save_pod(name, events)
+    return lambda *flags: cli(
+        "multi-instance-replay", "--trace-dir", "pods", "-o", "out", "--max-workers", 1, *flags
+    )
+
+
+def test_the_aggregate_files(fleet):
+    assert "Hit rate: 30.00%" in fleet("--window-ns", 10, "--include-instance-windows").out
+    sixth = 1 / 6
+    assert lines("instance_aggregate") == [
+        COMMON,
+        f"pods,global_b,,,19,31,2,6,0,1,1,0,16,96,16,0.0,{sixth},{sixth}",
+        "pods,pod-a,,,5,12,2,4,1,1,2,16,16,64,32,0.25,0.25,0.5",
+    ]
+    assert lines("global_aggregate") == [
+        f"{COMMON},InstanceCount",
+        "pods,__GLOBAL__,,,5,31,4,10,1,2,3,16,32,160,48,0.1,0.2,0.3,2",
+    ]
+    assert lines("global_window_hit_rates") == [
+        f"{COMMON},WindowStartNs,WindowEndNs",
+        "pods,__GLOBAL__,0,10,,,1,2,0,0,0,0,0,32,0,0.0,0.0,0.0,0,10",
+        f"pods,__GLOBAL__,10,20,,,2,6,1,2,3,16,32,96,48,{sixth},{1 / 3},0.5,10,20",
+        "pods,__GLOBAL__,30,40,,,1,2,0,0,0,0,0,32,0,0.0,0.0,0.0,30,40",
+    ]
+    windows = load_csv("out/aggregate/instance_window_hit_rates.csv")
+    assert [(row["InstanceId"], row["WindowStartNs"], row["HitRate"]) for row in windows] == [
+        ("global_b", "10", "0.25"),
+        ("global_b", "30", "0.0"),
+        ("pod-a", "0", "0.0"),
+        ("pod-a", "10", "1.0"),
+    ]
+
+
+def test_only_reads_in_range_count(fleet):
+    fleet("--start-ns", 12, "--end-ns", 19, "--bucket-name", "a,b")
+    assert (
+        lines("global_aggregate")[1]
+        == '"a,b",__GLOBAL__,12,19,12,12,1,2,1,1,2,16,16,32,32,0.5,0.5,1.0,1'
+    )
+    fleet("--start-ns", 99)
+    assert lines("global_aggregate")[1] == "pods,__GLOBAL__,99,,,,0,0,0,0,0,0,0,0,0,0.0,0.0,0.0,0"
+    assert lines("instance_aggregate") == [COMMON]
+
+
+def test_saved_files_can_be_added_up_again(fleet, cli):
+    fleet("--bucket-name", "out")
+    first = lines("instance_aggregate")
+    flags = ["--aggregate-only", "--aggregation-chunksize", 1, "--log-level", 2]
+    assert cli("multi_instance_replay", "--output-dir", "out", *flags).status == 0
+    assert lines("instance_aggregate") == first
+    assert "holds no" in cli("multi_instance_replay", "--output-dir", "pods", *flags).error
+
+
+def test_the_task_files_and_a_config_that_repeats_the_replay(fleet, cli):
+    fleet()
+    places = {
+        "InstanceId": "pod-a",
+        "TraceFile": str(Path("pods/pod-a.jsonl").absolute()),
+        "ConfigPath": str(Path("out/configs/pod-a-9bb860b4a6e4.json").absolute()),
+        "CsvPath": str(Path("out/pod-a_hit_rates.csv").absolute()),
+    }
+    assert load_csv("out/multi_instance_replay_tasks.csv")[1] == places
+    summary = load_csv("out/multi_instance_replay_summary.csv")[1]
+    assert float(summary.pop("ElapsedSeconds")) > 0
+    assert summary == places | {"Success": "1", "Error": ""}
+    assert cli("run", "-c", places["ConfigPath"], "-o", "alone", "--json").json["warnings"] == []
+    assert Path("alone/pod-a_hit_rates.csv").read_text() == Path(places["CsvPath"]).read_text()
+
+
+def saved_config():
+    return kvopt.load_config("out/configs/pod-a-9bb860b4a6e4.json")
+
+
+@pytest.mark.parametrize(
+    ("flags", "limits_gb"),
+    [
+        ("", {"hbm": 50, "dram": 128}),
+        ("--l1-capacity 2 --l2-capacity 0", {"hbm": 2}),
+        ("--l2-capacity -1", {"hbm": 50, "dram": None}),
+        ("--disable-hierarchical-eviction --used-percentage 0.5", {"shared": 89}),
+        ("--disable-hierarchical-eviction --l1-capacity -1", {"shared": None}),
+        ("--tier a=1GB --tier b=2TB --tier c=unlimited", {"a": 1, "b": 2048, "c": None}),
+    ],
+)
+def test_tier_sizes(flags, limits_gb, fleet):
+    assert fleet(*flags.split()).status == 0
+    tiers = saved_config().instance_groups[0].tiers()
+    assert {tier.name: tier.limit_bytes and tier.limit_bytes / 2**30 for tier in tiers} == limits_gb
+
+
+def test_every_cache_flag_reaches_the_config(fleet):
+    flows = [{"from_tier": "hbm", "to_tier": "dram", "write_mode": "cascading"}]
+    Path("flows.json").write_text(json.dumps(flows))
+    flags = """--block-size 8 --bytes-per-token 7 --eviction-policy ttl --eviction-mode 2
+        --eviction-policy-params {"fallback_on_pressure":false} --eviction-batch-size 5
+        --default-tier-write-mode write_through_selective --selective-write-threshold 3
+        --disable-tier-access-propagation --disable-promote --default-block-ttl-seconds 60
+        --no-ttl-refresh-on-read --write-delay-ns 9 --tier-flow-config"""
+    for given in ("flows.json", json.dumps(flows)):
+        assert fleet(*flags.split(), given).status == 0
+        config = saved_config()
+        (group,), (pod,), eviction = (
+            config.instance_groups,
+            config.instances,
+            config.eviction_params,
+        )
+        strategy = group.tier_strategy
+        assert (pod.block_size, pod.bytes_per_token, pod.eviction_policy_type) == (8, 7, "ttl")
+        assert pod.eviction_policy_params == {"fallback_on_pressure": False}
+        assert (eviction.eviction_mode, eviction.eviction_batch_size_per_instance) == (2, 5)
+        assert (strategy.write_mode, strategy.selective_write_threshold) == (
+            "write_through_selective",
+            3,
+        )
+        assert (strategy.access_propagation_enabled, strategy.promote_enabled) == (False, False)
+        assert [flow.write_mode for flow in strategy.tier_flows] == ["cascading"]
+        assert (group.default_block_ttl_seconds, group.ttl_refresh_on_read) == (60, False)
+        assert (group.group_name, config.trace_replay.write_delay_ns) == ("pod-a", 9)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--window-seconds 0", "window"),
+        ("--window-seconds nan", "window"),
+        ("--start-ns 5 --end-ns 5", "--start-ns"),
+        ("--l1-capacity nan", "capacity"),
+        ("--tier hbm", "--tier hbm"),
+        ("--selective-write-threshold 0", "selective_write_threshold"),
+        ("--write-delay-ns -1", "write_delay_ns"),
+        ("--eviction-policy lruu", "lruu"),
+        ("--eviction-policy-params [1]", "JSON object"),
+        ('--tier-flow-config [{"from_tier":"hbm"}]', "to_tier"),
+        ("--tier-flow-config none.json", "none.json"),
+        ("--trace-glob *.log", "matches"),
+    ],
+)
+def test_flags_are_checked_before_any_replay(flags, cause, fleet):
+    assert cause in fleet(*flags.split()).error
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"type": "get", "instance_id": "m", "timestamp_ns": 1, "keys": [1]}', "line 1"),
+        (json.dumps(get(1, seconds=1, instance="m")) + "\n{oops", "line 2"),
+        (json.dumps(get(1, 2, seconds=1, instance="m", input_len=3)), "line 1"),
+        (json.dumps(get(1, seconds=1, instance="a/b")), "a/b"),
+        (json.dumps(get(1, seconds=1, instance="global_b")), "global_b.jsonl too"),
+        ("", "m.jsonl"),
+    ],
+)
+def test_a_bad_pod_is_named_and_the_others_finish(text, cause, workers, fleet):
+    Path("pods/m.jsonl").write_text(text)
+    outcome = fleet("--max-workers", workers)
+    assert "1 of 3 pods failed" in outcome.error
+    assert "m.jsonl" in outcome.err
+    assert cause in outcome.err
+    summary = load_csv("out/multi_instance_replay_summary.csv")
+    assert [Path(row["TraceFile"]).stem for row in summary if row["Success"] == "0"] == ["m"]
+    assert [row["HitTokens"] for row in load_csv("out/pod-a_hit_rates.csv")] == ["0", "32"]
+    assert [row["HitTokens"] for row in load_csv("out/global_b_hit_rates.csv")] == ["16", "0"]
+    assert not Path("out/aggregate").exists()
+
+
+def test_existing_files_are_kept_on_request(fleet):
+    fleet()
+    save_pod("pod-a", [get(1)])
+    save_pod("new", [request(1), get(1)])
+    answer = fleet("--skip-existing", "--json").json
+    assert (answer["hit_tokens"], answer["warnings"]) == (48 + 16, [])
+    assert [row["InstanceId"] for row in load_csv("out/multi_instance_replay_summary.csv")] == [
+        "new"
+    ]
+    assert "other settings" in fleet("--skip-existing", "--l1-capacity", 1).err
+    assert fleet("--json").json["hit_tokens"] == 16 + 16
+
+
+def test_subfolders_and_a_pod_that_only_writes(fleet):
+    Path("pods/deep").mkdir()
+    save_pod("quiet", [write(1)], "pods/deep/quiet.jsonl")
+    save_pod("busy", [get(1)], "pods/deep/busy.jsonl")
+    assert fleet("--json").json["requests"] == 4
+    assert fleet("--json", "--recursive").json["requests"] == 5
+    assert [row["Success"] for row in load_csv("out/multi_instance_replay_summary.csv")] == [
+        "1"
+    ] * 4
+
+
+@pytest.mark.slow
+def test_one_trace_of_many_pods_equals_a_file_for_each(cli, generated):
+    rows, names = load_rows(generated(instances=3)), ["pod-0", "pod-1", "pod-2"]
+    files = [save_rows([r for r in rows if r["instance_id"] == n], f"{n}.jsonl") for n in names]
+    flags = ["multi-instance-replay", "--tier", "a=1MB", "--tier", "b=2MB", "--tier", "c=4MB", "-o"]
+    assert cli(*flags, "one", "trace.jsonl", "--max-workers", 2).status == 0
+    assert cli(*flags, "each", "--trace-files", *files, "--max-workers", 1).status == 0
+    for name in ("aggregate/instance_aggregate.csv", *(f"{n}_hit_rates.csv" for n in names)):
+        assert Path("one", name).read_text() == Path("each", name).read_text()
+    assert any(row["Tier2(c)_HitTokens"] != "0" for row in load_csv("one/pod-0_hit_rates.csv"))
+
+
+def test_from_python_a_raw_log_is_a_pod_named_after_its_file(cli):
+    path = save_rows([mooncake([1, 2], 1024), mooncake([1, 3], 1024, ms=1000)], "east.jsonl")
+    (pod,) = kvopt.replay_pods([path], workers=kvopt.Workers(1))
+    assert (pod.instance_id, pod.error) == ("east", "")
+    assert (pod.rows["TimestampNs"][1], pod.rows["HitTokens"].tolist()) == (SECOND, [0, 512])
