@@ -22,7 +22,8 @@ def grown(array: _Array, size: int) -> _Array:
     is written to, since the system hands out zeroed pages on first use.
     """
     if size <= len(array):
-        return array
+        # Storing a memoryview again wraps it in another, so the chain would grow with every call.
+        return array if isinstance(array, np.ndarray) else array.base
     old = np.asarray(array)
     new = np.zeros(max(size, 2 * len(old)), old.dtype)
     new[: len(old)] = old

@@ -1,7 +1,6 @@
 """Reads and writes CSV. What it writes is UTF-8 with LF line ends, quoted only where needed."""
 
 import csv
-import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -72,11 +71,19 @@ def read_columns(path: StrPath, required: Sequence[str], optional: str = "") -> 
         )
     names = [name for name in header if name in required or re.fullmatch(optional, name, re.DOTALL)]
     places = [header.index(name) for name in names]
+    line_number = 0
+
+    def filled(lines: Iterable[str]) -> Iterator[str]:
+        nonlocal line_number
+        for line_number, line in enumerate(lines, 1):
+            if line_number > header_line and line.strip(", \n"):
+                yield line
+
     with Path(path).open(encoding="utf-8-sig", errors="replace") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a file without rows
         try:
             cells = np.loadtxt(
-                (line for line in itertools.islice(file, header_line, None) if line.strip(", \n")),
+                filled(file),
                 np.int64,
                 delimiter=",",
                 quotechar='"',
@@ -86,7 +93,10 @@ def read_columns(path: StrPath, required: Sequence[str], optional: str = "") -> 
                 usecols=places,
             )
         except ValueError as error:
-            raise InputError(f"{path} is damaged: {error}") from error
+            raise InputError(
+                f"{path}, line {line_number}: a field is missing or is no whole number; "
+                "use the file as kvopt wrote it, since spreadsheets round long numbers"
+            ) from error
     return dict(zip(names, cells.T, strict=True))
 
 

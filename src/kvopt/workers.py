@@ -6,7 +6,6 @@ import signal
 import sys
 import threading
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
@@ -15,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from kvopt import progress
-from kvopt.errors import InputError, KvoptWarning, needs_extra, warn
+from kvopt.errors import InputError, collected_warnings, needs_extra, warn
 
 _Shared = TypeVar("_Shared")
 _Item = TypeVar("_Item")
@@ -174,7 +173,6 @@ def _run_carried(
 
 
 def _run(shared: Any, function: Callable[[Any, Any], Any], item: Any) -> tuple[Any, list[str]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", KvoptWarning)
+    with collected_warnings() as notes:
         result = function(shared, item)
-    return result, [str(note.message) for note in caught if note.category is KvoptWarning]
+    return result, notes

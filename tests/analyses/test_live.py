@@ -103,7 +103,7 @@ def test_single_calls_equal_a_replay_under_our_own_policies(policy, generated):
     for row in load_rows("trace.jsonl"):
         keys, time_ns = row["keys"], row["timestamp_ns"]
         found.append(cache.read("instance", keys, time_ns=time_ns, input_tokens=row["input_len"]))
-        cache.write("instance", keys, time_ns=time_ns + 1)
+        cache.write("instance", keys, time_ns=time_ns + 1, input_tokens=row["input_len"])
     assert [hit.tokens for hit in found] == whole.instances["instance"].hit_tokens.tolist()
     assert cache.results().totals == whole.totals
 
@@ -177,18 +177,19 @@ def test_clearing(clear, hits_after, rows):
         "lmcache",
         "vllm",
         "sglang",
+        "adaptive",
     ],
 )
 def test_a_cleared_cache_is_as_good_as_new(policy, generated):
     generated()
-    used = instance("instance", policy, {"shard_count": 1} if policy == "lru" else {})
+    used = instance("instance", policy, {})
     manager, totals = manager_of(group(1500, used, default_block_ttl_seconds=60)), []
     for _ in range(2):
         manager.DirectRun()
         totals.append(manager.cache.results().hit_tokens)
         manager.ClearAllCachesAndResetStats()
         assert not any(node.cached_blocks for node in manager.ExportRadixTrees()["instance"].nodes)
-    assert totals[1] == pytest.approx(totals[0], rel=0.05 if policy == "random_lru" else 0)
+    assert totals[1] == totals[0] > 0
 
 
 def test_clearing_ends_the_stays():
@@ -324,3 +325,15 @@ def test_memory_follows_distinct_blocks_and_rows_but_not_keys(policy):
         tracemalloc.stop()
     assert later - warm < 500 * 400  # 500 more calls, whose keys alone take 4,000 bytes each
     assert emptied - warm < 10_000
+
+
+def test_a_new_block_in_every_call_costs_a_few_hundred_bytes():
+    manager = manager_of(group(100))
+    tracemalloc.start()
+    try:
+        for key in range(4000):
+            manager.WriteCache("i", "", key, [key])
+        used = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert used < 4000 * 600

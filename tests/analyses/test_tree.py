@@ -9,10 +9,10 @@ SAVED = "out/radix_tree/i_radix_tree.json"
 
 @pytest.fixture
 def export(cli):
-    """[1, 2] forks into [3, 4, 5] and [6]. [7] is read as often as [6]; [8] is evicted unread."""
+    """[1, 2] forks into [3, 4, 5] and [6]. [7] is read as often as [6]; [8] is never read."""
     writes = [write(8), write(1, 2, 3, 4, 5), write(1, 2, 6), write(7)]
     save_trace([*writes, *[get(1, 2, 3, 4, 5)] * 3, get(1, 2, 6), get(7)])
-    save_config(config(group(7)))
+    save_config(config(group(8)))
     return lambda *flags: cli("export-tree", "-c", "config.json", *flags)
 
 
@@ -29,7 +29,7 @@ def test_statistics_and_hot_nodes(export):
         "accesses": 9,
         "accessed_nodes": 4,
         "total_blocks": 8,
-        "cached_blocks": 7,
+        "cached_blocks": 8,
         "nodes_by_depth": [1, 3, 2],
     }
     shapes = [(n["access_count"], n["depth"], n["total_blocks"], n["prefix_blocks"]) for n in hot]
@@ -48,6 +48,15 @@ def test_hot_paths_are_printed_from_the_root_down(export):
         ["leaf", "depth", "2"],
     ]
     assert lines[4] == "  whole path: 1, 2, 3, 4, ... (1 more)"
+
+
+def test_a_hot_prefix_that_was_partly_evicted(cli, pictures):
+    save_trace([write(1, 2), get(1, 2), write(9)])
+    answer = cli("export-tree", "-c", save_config(config(group(2))), "--json").json
+    (hot,) = answer["instances"]["i"]["hot_nodes"]
+    assert (hot["cached_blocks"], hot["total_blocks"]) == (1, 2)
+    (chart,) = pictures("out/radix_tree/i_radix_tree.png")
+    assert chart.labels == {"#1: 1 hit, 32 tokens, 50% cached"}
 
 
 def test_pictures(export, pictures):

@@ -1,6 +1,7 @@
 """Builds the engine's parts from a config, and collects their results."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -91,6 +92,7 @@ class Member:
         observers = [o for o in (expiry, keeper, self._lifecycle, self._misses) if o is not None]
         request, usage, params = Request(), Usage(), policy_params(config)
         tiers = []
+        self._new_policies = []
         for index, (spec, pool) in enumerate(zip(shared.tiers, shared.pools, strict=True)):
             setup = PolicySetup(
                 params=params,
@@ -104,6 +106,7 @@ class Member:
                 instance=len(engine.members),
             )
             _require_countable(setup.block_bytes, config)
+            self._new_policies.append(partial(policy.create, setup))
             totals = (usage, engine.usage)
             tiers.append(
                 Tier(index, shared.edges, policy.create(setup), setup.block_bytes, pool, totals)
@@ -111,6 +114,16 @@ class Member:
         instance = Instance(request, config.block_size, policy, tiers, usage, observers)
         shared.group.join(instance, expiry)
         self.runner = Runner(instance, shared.group, engine.usage)
+        instance.reserve(self.block_keys)
+
+    def clear(self) -> None:
+        """The policies start afresh too, so that the same calls give the same hits again."""
+        instance = self.runner.instance
+        instance.clear()
+        if self._segments:
+            self._segments.listeners.clear()
+        for tier, new_policy in zip(instance.tiers, self._new_policies, strict=True):
+            tier.set_policy(new_policy())
         instance.reserve(self.block_keys)
 
     def forget_history(self) -> None:

@@ -79,9 +79,22 @@ class LiveCache:
         blocks = tokens // size
         return Hit(blocks, query.masked(blocks) if query else 0, tokens)
 
-    def write(self, instance_id: str, keys: Sequence[int], *, time_ns: int, ttl_us: int = 0) -> int:
-        """Returns how many blocks were new. A TTL of 0 is the group's, and -1 never expires."""
-        event = Event(Kind.WRITE, instance_id, _int64(time_ns), _keys(keys), 0, 0)
+    def write(
+        self,
+        instance_id: str,
+        keys: Sequence[int],
+        *,
+        time_ns: int,
+        ttl_us: int = 0,
+        input_tokens: int = 0,
+    ) -> int:
+        """Returns how many blocks were new. A TTL of 0 is the group's, and -1 never expires.
+
+        `input_tokens` matters only to `vllm` and `sglang`, which make room for a partial block.
+        """
+        if not 0 <= operator.index(input_tokens) <= MAX_INPUT_TOKENS:
+            raise InputError(f"a write cannot have {input_tokens} input tokens")
+        event = Event(Kind.WRITE, instance_id, _int64(time_ns), _keys(keys), input_tokens, 0)
         return self._step(msgspec.structs.replace(event, ttl_us=_int64(ttl_us)))[1]
 
     def replay(self, trace: Trace) -> None:
@@ -118,7 +131,7 @@ class LiveCache:
         """Empties one instance's cache, or all. The results stay."""
         with self._lock:
             for name in self._names(instance_id):
-                self._member(name).runner.instance.clear()
+                self._member(name).clear()
 
     def reset_results(self, instance_id: str | None = None) -> None:
         """Forgets the calls to one instance, or to all. The cache stays."""

@@ -51,6 +51,10 @@ class Tier:
         self.victims = BlockList()  # of the enforcement that is under way
         self._batch = BlockList()
 
+    def set_policy(self, policy: TierPolicy) -> None:
+        """For an empty tier. `reserve` must follow."""
+        self.policy = policy
+
     def reserve(self, present: Bytes, block_keys: Int64s) -> None:
         self.present = present
         self.policy.reserve(block_keys)
