@@ -1,10 +1,13 @@
+import random
 import shlex
 import shutil
+from collections import Counter
 
 import pytest
 from builders import mooncake, request, save_rows, save_trace
 
 import kvopt
+from kvopt.analysis.shared_prefixes import hottest_prefixes
 from kvopt.report.page.sections import sections
 
 HOSTILE = "</script><b>x"
@@ -74,7 +77,23 @@ def test_the_workload_of_a_worked_example(cli):
     assert (report.workload.seconds, report.workload.working_set_blocks) == (100, 4)
     assert report.workload.prompts_by_length == {16: 1, 32: 1, 64: 1}
     assert report.reuse_tokens_by_gap == {"1s": 0, "10s": 16, "30s": 0, "1m": 0, "longer": 32}
-    assert [(n.prefix_blocks, n.access_count) for _, n in report.hot_prefixes] == [(1, 2), (2, 1)]
+    assert [(p.tokens, p.requests) for p in report.hot_prefixes] == [(16, 3), (32, 2)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_hottest_prefixes_are_those_of_a_plain_count(cli, seed):
+    rng = random.Random(seed)
+    prompts = [rng.choices(range(2), [4, 1], k=rng.randint(1, 7)) for _ in range(25)]
+    save_rows([mooncake([*ids, 9], 16 * len(ids) + 5) for ids in prompts])
+    counts = Counter(tuple(ids[:n]) for ids in prompts for n in range(1, len(ids) + 1))
+    longest = [
+        (count, 16 * len(prefix))
+        for prefix, count in counts.items()
+        if count > max(1, counts[*prefix, 0], counts[*prefix, 1])
+    ]
+    results = kvopt.replay(kvopt.read_trace("log.jsonl", kvopt.TraceOptions(block_size=16)))
+    found = hottest_prefixes(results.instances["instance"], 99)
+    assert [(p.requests, p.tokens) for p in found] == sorted(longest, reverse=True)
 
 
 def test_a_write_delay_lowers_the_ceiling_that_is_told(cli):

@@ -12,8 +12,8 @@ from kvopt.analysis.curve import capacity_curve, warn_if_never_full
 from kvopt.analysis.findings import ENOUGH_SHARE, Contest, Report
 from kvopt.analysis.hit_rates import rows_by_instance
 from kvopt.analysis.planning.plan import plan
+from kvopt.analysis.shared_prefixes import SharedPrefix, hottest_prefixes
 from kvopt.analysis.timeline import Timeline, timeline
-from kvopt.analysis.tree_stats import HotNode, tree_stats
 from kvopt.analysis.workload import Workload, workload
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.config.hardware import Hardware
@@ -160,15 +160,10 @@ def _totals(cache: CacheSettings, warmup: str | None, trace: Trace) -> Totals:
 
 def _survey(
     cache: CacheSettings, warmup: str | None, trace: Trace
-) -> tuple[Workload, Totals, list[tuple[str, HotNode]]]:
-    results = replay(trace, cache, warmup=warmup, tree=True)
-    hot = [
-        (name, node)
-        for name, instance in results.instances.items()
-        if instance.tree
-        for node in tree_stats(instance.tree, _HOT_PREFIXES).hot_nodes
-    ]
-    hot.sort(key=lambda entry: -entry[1].access_count)
+) -> tuple[Workload, Totals, list[SharedPrefix]]:
+    results = replay(trace, cache, warmup=warmup)
+    hot = [p for each in results.instances.values() for p in hottest_prefixes(each, _HOT_PREFIXES)]
+    hot.sort(key=lambda prefix: -prefix.requests)
     return workload(results), results.totals, hot[:_HOT_PREFIXES]
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from kvopt.analysis.planning.result import Plan
+from kvopt.analysis.shared_prefixes import SharedPrefix
 from kvopt.analysis.timeline import Timeline
-from kvopt.analysis.tree_stats import HotNode
 from kvopt.analysis.workload import Workload
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.engine.results import Totals
@@ -38,7 +38,7 @@ class Report:
     warmup: str | None
     workload: Workload
     ceiling: Totals  # of a replay at unlimited capacity
-    hot_prefixes: list[tuple[str, HotNode]]  # with their instance, busiest first
+    hot_prefixes: list[SharedPrefix]  # hottest first
     curve: CapacityCurve
     ttl_curves: dict[str, CapacityCurve]  # by TTL, shortest first
     block_size_curves: list[CapacityCurve]

@@ -33,7 +33,16 @@ def plan_sentences(plan: Plan) -> list[str]:
 def plan_tables(plan: Plan) -> dict[str, Table]:
     if (best := plan.best) is None:
         return {}
-    header = ("Tier", "Filled by", "GB", "Cost", "Hit rate", "Read GB/s", "Write GB/s", "DWPD")
+    header = (
+        "Tier",
+        "Filled by",
+        "GB",
+        "Cost",
+        "Hit rate",
+        "Read GB/s",
+        "Write GB/s",
+        "Fills a day",
+    )
     tiers = Table(header, list(map(_tier_row, best.tiers)), 2)
     steps = [
         (
@@ -54,7 +63,7 @@ def plan_tables(plan: Plan) -> dict[str, Table]:
         for p in plan.runners_up
     ]
     tables = {
-        "The tiers (GB/s in the busiest minute; DWPD is drive writes per day)": tiers,
+        "The tiers (GB/s in the busiest minute)": tiers,
         "One more step": Table(("Tier", "Hit rate", "Storage", "Total cost", "Feasible"), steps),
         "Runners-up": Table(("Layout", "Hit rate", "Storage", "Total cost"), others),
     }

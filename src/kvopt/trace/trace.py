@@ -106,6 +106,12 @@ class Trace:
     def with_block_size(self, size: int) -> "Trace":
         return replace(self, instances=tuple(replace(i, block_size=size) for i in self.instances))
 
+    def run_rows(self, events: Int64s) -> tuple[Int64s, Int64s]:
+        """The rows of `runs` that these events have, in order; and how many each has."""
+        counts = self.run_offsets[events + 1] - self.run_offsets[events]
+        shifts = np.repeat(self.run_offsets[events] - (counts.cumsum() - counts), counts)
+        return shifts + np.arange(len(shifts)), counts
+
     def block_ids(self, event: int) -> Int64s:
         """The ids of all of one event's keys, a partial last block's included."""
         first, length = self.runs[self.run_offsets[event] : self.run_offsets[event + 1]].T

@@ -92,9 +92,7 @@ def block_factor(own_size: int, wanted_size: int, source: str) -> int:
 def split_by_instance(trace: Trace) -> Iterator[Trace]:
     """A trace of its own for each instance."""
     for instance, events in zip(trace.instances, trace.events_by_instance(), strict=True):
-        run_counts = trace.run_offsets[events + 1] - trace.run_offsets[events]
-        offsets = np.concatenate([[0], run_counts.cumsum()])
-        shifts = np.repeat(trace.run_offsets[events] - offsets[:-1], run_counts)
+        rows, run_counts = trace.run_rows(events)
         numbers, recorded = list(enumerate(events.tolist())), trace.recorded_hit_tokens
         yield replace(
             trace,
@@ -104,8 +102,8 @@ def split_by_instance(trace: Trace) -> Iterator[Trace]:
             trace_ids=[trace.trace_ids[old] for _, old in numbers],
             queries={new: trace.queries[old] for new, old in numbers if old in trace.queries},
             recorded_hit_tokens={new: recorded[old] for new, old in numbers if old in recorded},
-            run_offsets=offsets,
-            runs=trace.runs[shifts + np.arange(offsets[-1])],
+            run_offsets=np.concatenate([[0], run_counts.cumsum()]),
+            runs=trace.runs[rows],
         )
 
 

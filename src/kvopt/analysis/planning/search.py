@@ -5,6 +5,7 @@ search that gets through all the others equals an exhaustive one. On a grid too 
 it ends when it stops finding better layouts, or has used its replays.
 """
 
+import bisect
 import itertools
 import math
 from collections import defaultdict
@@ -15,7 +16,7 @@ import numpy as np
 from kvopt.analysis.planning.estimate import Estimator
 from kvopt.analysis.planning.goal import Goal, total_hits
 from kvopt.analysis.planning.layout import Layout, Shape, replayed_traffic
-from kvopt.arrays import Floats, Int64s
+from kvopt.arrays import Bools, Floats, Int64s
 from kvopt.config.tiers import WRITE_MODES
 from kvopt.progress import Advance
 from kvopt.trace.trace import Trace
@@ -89,7 +90,7 @@ class Search:
         matter, which is infinite if the grid is too large to count them."""
         leaders = [score for score, _ in self._leaders()]
         proposals, open_count = [], 0.0
-        for shape, ranges in self._shapes():
+        for shape, ranges in self._shapes(leaders):
             found: dict[Layout, float] = {}
             while True:
                 picks = _thinned(ranges)
@@ -107,16 +108,33 @@ class Search:
             proposals += [(found[layout], layout) for layout in best]
         return sorted(proposals, key=lambda proposal: proposal[0]), open_count
 
-    def _shapes(self) -> Iterator[tuple[Shape, list[range]]]:
+    def _shapes(self, leaders: list[_Score]) -> Iterator[tuple[Shape, list[range]]]:
         """Each with the range of every tier's steps. A tier of size 0 is not bought."""
-        choices = [
-            [range(offer.size_count)] if offer.min_gb else [range(1), range(1, offer.size_count)]
-            for offer in self._offers
-        ]
+        choices = []
+        for tier, offer in enumerate(self._offers):
+            worth = range(self._first_hopeless_step(tier, leaders))
+            choices.append([worth] if offer.min_gb else [worth[:1], worth[1:]])
         for ranges in filter(all, itertools.product(*choices)):
             tiers = tuple(n for n, offer in enumerate(self._offers) if offer.size_gb(ranges[n][0]))
             for modes in itertools.product(WRITE_MODES, repeat=len(tiers[1:])):
                 yield Shape(tiers, modes), list(ranges)
+
+    def _first_hopeless_step(self, tier: int, leaders: list[_Score]) -> int:
+        def is_hopeless(steps: int) -> bool:
+            sizes = np.array([[offer.min_gb for offer in self._offers]], np.float64)
+            sizes[0, tier] = self._offers[tier].size_gb(steps)
+            return bool(self._are_hopeless(sizes, leaders)[0])
+
+        return bisect.bisect_left(range(self._offers[tier].size_count), True, key=is_hopeless)
+
+    def _are_hopeless(self, sizes_gb: Floats, leaders: list[_Score]) -> Bools:
+        """Whether they would miss the goal, or not be ranked, even at the trace's ceiling."""
+        ceiling = np.full(len(sizes_gb), float(self._goal.ceiling_tokens))
+        hopeless = self._goal.goal_shortfalls(sizes_gb, ceiling) > 0
+        if len(leaders) == RANKED_LAYOUTS:
+            (first, second), last = self._goal.scores(sizes_gb, ceiling), leaders[-1]
+            hopeless |= (first > last[0]) | (first == last[0]) & (second >= last[1])
+        return hopeless
 
     def _distances(
         self, shape: Shape, picks: list[Int64s], steps: Int64s, leaders: list[_Score]
@@ -131,11 +149,7 @@ class Search:
         distances: Floats = (expected - lead) / (lead or 1)
         shortfalls = goal.shortfalls(sizes, traffic)
         distances = np.where(shortfalls > 0, np.maximum(distances, shortfalls), distances)
-        ceiling = np.full(len(sizes), float(goal.ceiling_tokens))
-        distances[goal.goal_shortfalls(sizes, ceiling) > 0] = math.inf
-        if len(leaders) == RANKED_LAYOUTS:
-            (first, second), last = goal.scores(sizes, ceiling), leaders[-1]
-            distances[(first > last[0]) | (first == last[0]) & (second >= last[1])] = math.inf
+        distances[self._are_hopeless(sizes, leaders)] = math.inf
         tried = np.array(self._steps_tried[shape], np.int64).reshape(-1, len(picks)).T
         tried = tried[
             :, np.all([np.isin(*pair) for pair in zip(tried, picks, strict=True)], axis=0)

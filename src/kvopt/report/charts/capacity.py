@@ -69,9 +69,8 @@ def curve_chart(curves: Sequence[CapacityCurve], labels: Sequence[str] = ()) -> 
         point = first.for_share_of_ceiling(share)
         size = point.capacity_blocks or 0
         named[share] = short_capacity(size, first.block_bytes)
-        marks.append(
-            (size * block_width, point.hit_rate, f"{share:.0%} of the ceiling: {named[share]}")
-        )
+        marks.append((size * block_width, point.hit_rate, f"{share:.0%}: {named[share]}"))
+    note += " Rings mark shares of the ceiling."
     title = f"{named[0.95]} reaches 95% of the {ceiling} ceiling"
     return Chart(title, note, drawing.layered(drawing.mark_layers(marks, x, y), layers))
 

@@ -71,13 +71,10 @@ class Axis:
         bounds = {"domainMin": self.low, "domainMax": self.high}
         scale |= {name: bound for name, bound in bounds.items() if bound is not None}
         scale["nice"] = self.high is None and not self.is_log
-        labels = ".4~%" if self.format.endswith("%") else self.format
-        return {
-            "field": field,
-            "type": "quantitative",
-            "scale": scale,
-            "axis": {"title": self.title, "format": labels, "tickCount": 6},
-        }
+        axis = {"title": self.title, "format": self.format, "tickCount": 6}
+        if self.format.endswith("%"):  # room above 100% is for labels, and gets no number
+            axis |= {"format": ".4~%", "labelExpr": "datum.value > 1 ? '' : datum.label"}
+        return {"field": field, "type": "quantitative", "scale": scale, "axis": axis}
 
     def is_past_middle(self, value: float) -> bool:
         low, high = self.low or 0, self.high or 0
@@ -129,8 +126,7 @@ def series_layers(
     layers = [body]
     if markers:
         mark = {"type": "point", "size": 45, "strokeWidth": 1.5, "opacity": 1, "clip": True}
-        shape = by_name(_SHAPES) | {"legend": None}
-        layers.append({"mark": mark, "encoding": placed | {"shape": shape}})
+        layers.append({"mark": mark, "encoding": placed | {"shape": by_name(_SHAPES)}})
     targets = {"type": "circle", "size": 400, "opacity": 0, "clip": True}
     unlisted = {"color": {"value": INK}, "detail": {"field": "name"}, "tooltip": tooltip}
     layers.append({"mark": targets, "encoding": placed | unlisted})

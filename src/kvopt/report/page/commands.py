@@ -23,17 +23,14 @@ class Commands:
     def curve(self, **flags: Any) -> str:
         return self._line("curve", replace(self._plain, partial_blocks=False), flags)
 
-    def unlimited(self) -> str:
-        return self._line("run", self._plain, {})
+    def report(self) -> str:
+        return self._line("report", self._report.cache, {"json": True})
 
     def policy(self, name: str, capacity: str) -> str:
         return self._line("run", self._plain.with_policy(name, capacity), {})
 
     def chosen(self, **flags: Any) -> str:
         return self._line("run", self._report.cache, flags)
-
-    def tree(self, **flags: Any) -> str:
-        return self._line("export-tree", self._plain, flags | {"warmup": None})
 
     def plan(self) -> str:
         cache = replace(self._report.cache, capacity="unlimited", gpu_memory=False)

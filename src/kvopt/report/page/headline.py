@@ -64,6 +64,7 @@ def report_data(report: Report) -> dict[str, Any]:
         "hit_rate": totals.hit_rate,
         "misses": report.misses,
         "workload": asdict(report.workload) | {"reuse_tokens_by_gap": report.reuse_tokens_by_gap},
+        "hottest_prefixes": list(map(asdict, report.hot_prefixes)),
         "policies": [
             {
                 "capacity": c.capacity,

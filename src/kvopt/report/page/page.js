@@ -4,7 +4,7 @@ config.font = getComputedStyle(document.body).fontFamily;
 
 for (const place of document.querySelectorAll(".chart")) {
   // A legend's columns are chosen for a wide picture.
-  const columns = Math.floor(place.clientWidth / 150);
+  const columns = Math.floor(place.clientWidth / 180);
   const spec = JSON.parse(place.dataset.spec, (key, value) =>
     key === "columns" ? Math.min(value, columns) : value,
   );

@@ -1,5 +1,6 @@
 """What the page shows, from the top."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from kvopt.analysis.findings import Report
@@ -60,7 +61,7 @@ def _plan(report: Report, commands: Commands) -> list[Section]:
 
 
 def _workload(report: Report, commands: Commands) -> Section:
-    load, block_size = report.workload, report.curve.block_size
+    load = report.workload
     median, p90, p99, longest = load.prompt_tokens.values()
     facts = [
         ("Requests", load.requests),
@@ -74,21 +75,20 @@ def _workload(report: Report, commands: Commands) -> Section:
     ]
     prefixes = [
         (
-            name,
-            node.prefix_blocks * block_size,
-            node.access_count,
-            percent(node.access_count / len(report.timeline.rows[name]["TimestampNs"])),
+            prefix.instance_id,
+            prefix.tokens,
+            prefix.requests,
+            percent(prefix.requests / load.requests),
         )
-        for name, node in report.hot_prefixes
+        for prefix in report.hot_prefixes
     ]
     figures = [
-        Figure("The traffic", Table(("Quantity", "Value"), facts), commands.unlimited()),
-        _drawn(charts.prompt_chart(load), commands.chosen(output="out")),
+        Figure("The traffic", Table(("Quantity", "Value"), facts), commands.report()),
+        _drawn(charts.prompt_chart(load), commands.report()),
     ]
     if prefixes:
-        header = ("Instance", "Tokens", "Hits", "Of its requests")
-        command = commands.tree(output="out")
-        figures.append(Figure("The hottest shared prefixes", Table(header, prefixes), command))
+        table = Table(("Instance", "Tokens", "Requests", "Share"), prefixes)
+        figures.append(Figure("The hottest shared prefixes", table, commands.report()))
     if report.curve.ceiling.hit_tokens:
         figures.append(_drawn(charts.reuse_chart(report), commands.curve(ttl=[*report.ttl_curves])))
     return Section("The workload", figures)
@@ -164,6 +164,9 @@ def _method(report: Report, above: list[Section]) -> Section:
         "tokens that no later prompt repeats, are not counted. Reuse that takes longer than the "
         "trace lasts cannot be seen. A miss gets the first cause in the table that applies.",
     ]
-    rows = [(f.title, f.command) for section in above for f in section.figures]
+    titles = defaultdict(list)
+    for figure in (figure for section in above for figure in section.figures):
+        titles[figure.command].append(figure.title)
+    rows = [("; ".join(each), command) for command, each in titles.items()]
     listing = Figure("Reproduce each figure", Table(("Figure", "Command"), rows, 2), is_wide=True)
     return Section("Assumptions and warnings", [listing], paragraphs, report.warnings)
