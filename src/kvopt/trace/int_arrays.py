@@ -98,11 +98,12 @@ class _Lifter:
             self._put(ord("0") + self.array_count // scale % 10)
             scale //= 10
         self._put(ord("}"))
-        self.array_count += 1
+        # With checks on, Cython refuses += on an attribute without the GIL.
+        self.array_count = self.array_count + 1
 
     def _put(self, byte: int) -> None:
         self.rest[self.rest_size] = byte
-        self.rest_size += 1
+        self.rest_size = self.rest_size + 1
 
 
 def _parse_array(text: Bytes, at: int, values: Int64s, bounds: Int64s, array: int) -> int:
