@@ -22,6 +22,7 @@ class Measurement:
     peak_mib: float
     stdout: str
     yardsticks: float = 0.0
+    cpu_seconds: float = 0.0
 
 
 class Bench:
@@ -63,7 +64,11 @@ class Bench:
             err.seek(0)
             if status:
                 sys.exit(f"{' '.join(words)} failed:\n{err.read()}")
-            return Measurement(seconds, usage.ru_maxrss / _MAXRSS_PER_MIB, out.read())
+            peak_mib, cpu_seconds = (
+                usage.ru_maxrss / _MAXRSS_PER_MIB,
+                usage.ru_utime + usage.ru_stime,
+            )
+            return Measurement(seconds, peak_mib, out.read(), cpu_seconds=cpu_seconds)
 
     def measure(self, *command: object, repeats: int | None = None) -> Measurement:
         """Medians over the repeats, each of which has its own yardstick run just before it."""
