@@ -121,6 +121,13 @@ def test_limits(serve):
     assert api.hits("abc") == [3, 3]
 
 
+def test_an_oversized_definition_is_refused_before_it_is_read(serve):
+    api, huge = serve(), group(capacity_gb=[1] * 40_000)
+    assert "request is over 262,144" in api.refusal("CreateInstanceGroup", instance_group=huge)
+    length = {"Content-Length": str(2**19 + 1)}
+    assert api.http("POST", "/api/optimizer/createInstanceGroup", headers=length)[0] == 413
+
+
 def test_concurrent_clients(serve, tmp_path):
     uri = f"local://{tmp_path}/registry.json"
     api = serve(registry_storage_uri=uri)

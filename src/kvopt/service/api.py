@@ -10,7 +10,7 @@ import numpy as np
 from kvopt.errors import InputError
 from kvopt.service import conversions
 from kvopt.service.metrics import CallCounts
-from kvopt.service.registry import Registry
+from kvopt.service.registry import MAX_RECORD_BYTES, Registry
 from kvopt.service.schema import METHODS, Message
 from kvopt.service.settings import ServerSettings
 from kvopt.service.simulation import Outcome, Simulation
@@ -44,6 +44,10 @@ class Api:
         started = time.perf_counter()
         response = METHODS[name].response()
         try:
+            if name != "TraceQuery" and request.ByteSize() > MAX_RECORD_BYTES:
+                raise InputError(
+                    f"the request is over {MAX_RECORD_BYTES:,} bytes; use shorter names and lists"
+                )
             self._handlers[name](request, response, client_ip)
         except InputError as error:
             response = self.refuse(name, error)

@@ -21,6 +21,7 @@ from kvopt.service.addresses import joined
 from kvopt.service.api import Api
 from kvopt.service.conversions import plain
 from kvopt.service.metrics import Metrics
+from kvopt.service.registry import MAX_RECORD_BYTES
 from kvopt.service.schema import METHODS, Message
 from kvopt.service.settings import ServerSettings
 
@@ -79,6 +80,8 @@ class HttpServer:
 
     async def _call(self, name: str, request: Request) -> Response:
         limit = self._settings.max_message_bytes
+        if name != "TraceQuery":  # these parse slowly; the factor leaves room for whitespace
+            limit = min(limit, 2 * MAX_RECORD_BYTES)
         if int(request.headers.get("content-length", 0)) > limit:
             return JSONResponse({}, 413)
         body = bytearray()
