@@ -1,5 +1,8 @@
 """An obvious LRU cache of one capacity, as the judge of the one-pass curves."""
 
+# Each request's keys, and its input tokens.
+EXAMPLE = [("abcd", 70), ("abx", 48), ("pq", 40), ("abcd", 64), ("abxy", 79), ("pq", 32)]
+
 
 class SlowLru:
     def __init__(self, capacity, ttl=0):

@@ -18,13 +18,12 @@ from builders import (
     save_trace,
     write,
 )
-from slow_litehit import SlowLru, random_prompts
+from slow_litehit import EXAMPLE, SlowLru, random_prompts
 
 import kvopt
 from kvopt.analysis import tradeoff as tradeoff_module
 
 GB = 2**30
-EXAMPLE = [("abcd", 70), ("abx", 48), ("pq", 40), ("abcd", 64), ("abxy", 79), ("pq", 32)]
 CAPACITIES = [0, 1, 2, 5, 17, 60, 200, 10**6]
 TOKEN_SIZE = ("--bytes-per-token", 2**24)
 

@@ -20,11 +20,10 @@ from builders import (
 )
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from slow_litehit import SlowLru, random_prompts
+from slow_litehit import EXAMPLE, SlowLru, random_prompts
 
 GB = 2**30
 FACTS = Path("out/litehit_facts.csv")
-EXAMPLE = [("abcd", 70), ("abx", 48), ("pq", 40), ("abcd", 64), ("abxy", 79), ("pq", 32)]
 
 
 def lane(name="i", block_size=16, size=GB // 4, group="g", **fields):
