@@ -67,9 +67,11 @@ def read_columns(path: StrPath, required: Sequence[str], optional: str = "") -> 
     if missing := [name for name in required if name not in header]:
         raise InputError(
             f"{path} has no column {missing[0]}; it must be as kvopt wrote it, "
-            "with commas and with the header first"
+            "with commas, and with the header first and spelled the same"
         )
-    names = [name for name in header if name in required or re.fullmatch(optional, name, re.DOTALL)]
+    names = [
+        n for n in filter(None, header) if n in required or re.fullmatch(optional, n, re.DOTALL)
+    ]
     places = [header.index(name) for name in names]
     line_number = 0
 

@@ -75,7 +75,12 @@ def test_bad_files_in_a_folder_are_skipped(cli):
 
 @pytest.mark.parametrize(
     "text",
-    ["\ufeff" + STAYS, STAYS.replace("\n", "\r\n\r\n"), STAYS.replace("true", "TRUE") + ",,,,,,\n"],
+    [
+        "\ufeff" + STAYS,
+        STAYS.replace("\n", ",\n"),
+        STAYS.replace("\n", "\r\n\r\n"),
+        STAYS.replace("true", "TRUE") + ",,,,,,\n",
+    ],
 )
 def test_files_as_people_save_them(text, cli):
     assert analyze(cli, text, "--stats-only").out == analyze(cli, STAYS, "--stats-only").out
