@@ -3,10 +3,12 @@ from libc.stdint cimport int64_t, uint64_t
 
 from kvopt.policies.base cimport TierPolicy
 from kvopt.policies.blocks cimport BlockList
+from kvopt.policies.lru_rival cimport LruRival
 from kvopt.policies.radix_tree cimport Node, RadixTree
 from kvopt.policies.reuse_model cimport ReuseModel, Waits
 
 cdef int _SAMPLE_SIZE, _USE_LEVELS, _LENGTH_LEVELS, _LENGTH_UNIT_TOKENS
+cdef double _TOLERATED_LOSS
 
 
 cdef class _Run(Node):
@@ -26,6 +28,8 @@ cdef class Adaptive(TierPolicy):
     cdef int64_t _block_size
     cdef RadixTree _tree
     cdef ReuseModel _model
+    cdef LruRival _rival
+    cdef double _credit_blocks  # its hits, less those of the rival that it must match
     cdef object _history  # every run, longest unused first; so a run comes before its parent
     cdef double _history_room  # in blocks
     cdef list _leaves  # the cached runs with no cached child
@@ -33,7 +37,9 @@ cdef class Adaptive(TierPolicy):
     cdef int64_t _reads, _reads_at_fit, _next_fit_reads
     cdef uint64_t _random
 
-    @cython.locals(run=_Run)
+    cpdef reserve(self, const int64_t[::1] block_keys)
+
+    @cython.locals(run=_Run, rival_hits=Py_ssize_t)
     cdef begin(self)
 
     cdef remove(self, BlockList blocks)
@@ -57,7 +63,7 @@ cdef class Adaptive(TierPolicy):
     cdef _refit(self)
 
     @cython.locals(leaf_count=Py_ssize_t, draw=Py_ssize_t, victim=_Run, leaf=_Run, least=double,
-                   worth=double)
+                   age_ticks=double, worth=double)
     cdef _Run _least_worth(self)
 
     cdef Py_ssize_t _draw(self, uint64_t count) noexcept

@@ -3,16 +3,20 @@
 Blocks are kept as runs in a radix tree, which also remembers evicted ones, so that learning does
 not depend on what was kept. Each use gives a run a kind: its role in the conversation, how often
 it has been used, and how much of the request was new. `ReuseModel` says what a kind is worth at
-each age, and the victim is the leaf of least worth in a small sample.
+each age, and the victim is the leaf of least worth in a small sample. While that has done
+worse than LRU would have, the victim is the oldest leaf instead.
 
 Ranking a sample by hits per unit of time held is the idea of LHD (Beckmann, Chen and Cidon, 2018).
 """
 
 from collections import OrderedDict
 
+from kvopt.arrays import Int64s
+from kvopt.config.units import INT64_MAX
 from kvopt.policies.base import TierPolicy
 from kvopt.policies.blocks import BlockList
 from kvopt.policies.hazards import CONTINUING, OPENING, SHARED
+from kvopt.policies.lru_rival import LruRival
 from kvopt.policies.radix_tree import Node, RadixTree
 from kvopt.policies.reuse_model import ReuseModel, Waits
 from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
@@ -20,6 +24,8 @@ from kvopt.policies.setup import PolicyChoice, PolicySetup, PolicyType
 _HISTORY_CAPACITIES = 64  # it remembers this many times as many blocks as it can hold
 _SAMPLE_SIZE = 64
 _FIRST_FIT_READS = 200  # it is LRU until then
+_TOLERATED_LOSS = 0.01  # of LRU's hits
+_LEAST_BLOCKS_TO_LEARN = 32  # a smaller cache has so few hits that luck outweighs any learning
 _MOST_READS_PER_FIT = 1000
 _MEAN_GAP_READS = 10_000  # the span of the moving average
 
@@ -55,14 +61,20 @@ class Adaptive(TierPolicy):
         self._block_size = setup.block_size
         self._tree = RadixTree()
         self._model = ReuseModel((SHARED + 1, _USE_LEVELS, _LENGTH_LEVELS))
+        self._rival = LruRival(setup.limit_blocks)
+        self._credit_blocks = 0.0
         self._history: OrderedDict[_Run, None] = OrderedDict()
         self._history_room = float(_HISTORY_CAPACITIES * setup.limit_blocks)
         self._leaves: list[_Run] = []
         self._now_ticks = 0.0
         self._reads = self._reads_at_fit = 0
-        self._next_fit_reads = _FIRST_FIT_READS
+        learns = setup.limit_blocks >= _LEAST_BLOCKS_TO_LEARN
+        self._next_fit_reads = _FIRST_FIT_READS if learns else INT64_MAX
         self._random = 1
         self._read_at_ns = self._mean_gap_ns = 0.0
+
+    def reserve(self, block_keys: Int64s) -> None:
+        self._rival.reserve(len(block_keys))
 
     def begin(self) -> None:
         request, tree = self.request, self._tree
@@ -75,8 +87,11 @@ class Adaptive(TierPolicy):
         for run in tree.path:
             self._record_wait(self._model.ended, run, not request.is_write)
         if request.is_write:
+            self._rival.write(request.blocks)
             self._write()
         else:
+            rival_hits = self._rival.read(request.blocks)
+            self._credit_blocks += request.cached_prefix - (1 - _TOLERATED_LOSS) * rival_hits
             self._read()
         for run in reversed(tree.path):
             run.used_at_ticks = self._now_ticks
@@ -85,6 +100,7 @@ class Adaptive(TierPolicy):
 
     def remove(self, blocks: BlockList) -> None:
         """Nothing expires here, so the cache is being cleared. What was learned stays."""
+        self._rival.clear()
         for run in self._history:
             self._set_cached(run, 0)
         self._trim_history()
@@ -165,7 +181,8 @@ class Adaptive(TierPolicy):
         victim, least = self._leaves[0], float("inf")
         for draw in range(min(leaf_count, _SAMPLE_SIZE)):
             leaf = self._leaves[draw if leaf_count <= _SAMPLE_SIZE else self._draw(leaf_count)]
-            worth = self._model.worth(leaf.kind, self._now_ticks - leaf.used_at_ticks)
+            age_ticks = self._now_ticks - leaf.used_at_ticks
+            worth = self._model.worth(leaf.kind, age_ticks) if self._credit_blocks >= 0 else 0
             if worth < least or (worth == least and leaf.used_at_ticks < victim.used_at_ticks):
                 victim, least = leaf, worth
         return victim

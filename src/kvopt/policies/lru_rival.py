@@ -1,0 +1,49 @@
+"""Runs `prefix_lru` on the same requests, so that a policy can tell whether it is doing better."""
+
+import numpy as np
+
+from kvopt.arrays import grown
+from kvopt.policies.blocks import BlockList
+from kvopt.policies.queues import BlockQueues
+
+
+class LruRival:
+    def __init__(self, limit_blocks: int) -> None:
+        self._room = limit_blocks
+        self._queue = BlockQueues()
+        self._held = np.zeros(0, np.uint8)
+
+    def reserve(self, block_count: int) -> None:
+        self._queue.reserve(block_count)
+        self._held = grown(self._held, block_count)
+
+    def read(self, blocks: BlockList) -> int:
+        """Returns how many blocks hit."""
+        hit_count = 0
+        while hit_count < blocks.size and self._held[blocks.ids[hit_count]]:
+            hit_count += 1
+        self._make_newest(blocks, hit_count)
+        return hit_count
+
+    def write(self, blocks: BlockList) -> None:
+        self._make_newest(blocks, blocks.size)
+        while self._room < 0:
+            self._drop(self._queue.oldest(0))
+
+    def clear(self) -> None:
+        while self._queue.oldest(0) >= 0:
+            self._drop(self._queue.oldest(0))
+
+    def _make_newest(self, blocks: BlockList, count: int) -> None:
+        for position in range(count - 1, -1, -1):
+            block = blocks.ids[position]
+            if self._held[block]:
+                self._drop(block)
+            self._held[block] = 1
+            self._queue.push(0, block)
+            self._room -= 1
+
+    def _drop(self, block: int) -> None:
+        self._held[block] = 0
+        self._queue.unlink(block)
+        self._room += 1
