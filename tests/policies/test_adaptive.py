@@ -48,10 +48,33 @@ def test_it_starts_as_lru():
     assert (run(events, 100).hit_blocks == run(events, 100, "prefix_lru").hit_blocks).all()
 
 
+def test_a_tiny_cache_stays_lru():
+    events = chats(1, 1000)
+    assert (run(events, 31).hit_blocks == run(events, 31, "prefix_lru").hit_blocks).all()
+
+
+@pytest.mark.parametrize("capacity", [35, 70, 140])
+def test_it_stays_close_to_lru_where_the_most_recent_is_always_the_likeliest(capacity):
+    rng, stack, events = random.Random(0), [], []
+    for number in range(3000):
+        depth = int(rng.expovariate(1 / 30))
+        keys = stack.pop(depth) if depth < len(stack) and rng.random() < 0.8 else [0]
+        stack.insert(0, keys + [number + 1] * rng.randint(1, 4))
+        events.append(request(*stack[0]))
+    lru = run(events, capacity, "prefix_lru").totals.hit_tokens
+    assert run(events, capacity).totals.hit_tokens >= 0.985 * lru
+
+
 def test_it_learns_to_keep_part_of_a_loop_that_defeats_lru():
     events = [request(n % 100, 1, 2) for n in range(3000)]
     assert run(events, 150, "prefix_lru").totals.hit_tokens == 0
     assert run(events, 150).totals.hit_tokens > 0.7 * run(events, 150, "optimal").totals.hit_tokens
+
+
+def test_a_shared_capacity_is_not_mistaken_for_doing_worse_than_lru():
+    events = [request(n % 100, 1, 2, instance=name) for n in range(3000) for name in "ij"]
+    document = config(group(400, *(instance(name, "adaptive", {}) for name in "ij")))
+    assert replay(events, document).hit_rate > 0.3
 
 
 def test_it_never_keeps_a_block_without_its_prefix():
@@ -105,6 +128,6 @@ def test_it_closes_a_fifth_of_the_gap_to_optimal(shared):
 )
 def test_it_never_loses_much_to_lru(shared, name):
     trace = kvopt.read_trace(shared / f"traces/{name}.jsonl.gz")
-    for blocks in (20, 200, 1_500, 5_500, 20_000, 70_000):
+    for blocks in (7, 79, 200, 1_500, 5_500, 20_000, 70_000):
         lru = hit_tokens(trace, blocks, "prefix_lru")
         assert hit_tokens(trace, blocks, "adaptive") >= 0.98 * lru, blocks

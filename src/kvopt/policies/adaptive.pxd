@@ -29,7 +29,8 @@ cdef class Adaptive(TierPolicy):
     cdef RadixTree _tree
     cdef ReuseModel _model
     cdef LruRival _rival
-    cdef double _credit_blocks  # its hits, less those of the rival that it must match
+    cdef int64_t _cached_blocks
+    cdef int64_t _hits, _rival_hits, _unjudged_hits  # in blocks
     cdef object _history  # every run, longest unused first; so a run comes before its parent
     cdef double _history_room  # in blocks
     cdef list _leaves  # the cached runs with no cached child
@@ -39,7 +40,7 @@ cdef class Adaptive(TierPolicy):
 
     cpdef reserve(self, const int64_t[::1] block_keys)
 
-    @cython.locals(run=_Run, rival_hits=Py_ssize_t)
+    @cython.locals(run=_Run)
     cdef begin(self)
 
     cdef remove(self, BlockList blocks)
@@ -63,9 +64,10 @@ cdef class Adaptive(TierPolicy):
     cdef _refit(self)
 
     @cython.locals(leaf_count=Py_ssize_t, draw=Py_ssize_t, victim=_Run, leaf=_Run, least=double,
-                   age_ticks=double, worth=double)
+                   age_ticks=double, worth=double, by_age_alone=bint)
     cdef _Run _least_worth(self)
 
+    cdef bint _is_behind(self) noexcept
     cdef Py_ssize_t _draw(self, uint64_t count) noexcept
 
     @cython.locals(run=_Run)

@@ -25,6 +25,7 @@ _HISTORY_CAPACITIES = 64  # it remembers this many times as many blocks as it ca
 _SAMPLE_SIZE = 64
 _FIRST_FIT_READS = 200  # it is LRU until then
 _TOLERATED_LOSS = 0.01  # of LRU's hits
+_LEAST_HITS_TO_JUDGE = 2000
 _LEAST_BLOCKS_TO_LEARN = 32  # a smaller cache has so few hits that luck outweighs any learning
 _MOST_READS_PER_FIT = 1000
 _MEAN_GAP_READS = 10_000  # the span of the moving average
@@ -61,8 +62,9 @@ class Adaptive(TierPolicy):
         self._block_size = setup.block_size
         self._tree = RadixTree()
         self._model = ReuseModel((SHARED + 1, _USE_LEVELS, _LENGTH_LEVELS))
-        self._rival = LruRival(setup.limit_blocks)
-        self._credit_blocks = 0.0
+        self._rival = LruRival()
+        self._cached_blocks = self._hits = self._rival_hits = 0
+        self._unjudged_hits = max(setup.limit_blocks, _LEAST_HITS_TO_JUDGE)
         self._history: OrderedDict[_Run, None] = OrderedDict()
         self._history_room = float(_HISTORY_CAPACITIES * setup.limit_blocks)
         self._leaves: list[_Run] = []
@@ -78,6 +80,8 @@ class Adaptive(TierPolicy):
 
     def begin(self) -> None:
         request, tree = self.request, self._tree
+        # Not to the limit, which other instances may share.
+        self._rival.shrink_to(self._cached_blocks)
         if not request.is_write:
             self._tick(request.time_ns)
         tree.match(request.blocks, request.blocks.size)
@@ -90,8 +94,8 @@ class Adaptive(TierPolicy):
             self._rival.write(request.blocks)
             self._write()
         else:
-            rival_hits = self._rival.read(request.blocks)
-            self._credit_blocks += request.cached_prefix - (1 - _TOLERATED_LOSS) * rival_hits
+            self._hits += request.cached_prefix
+            self._rival_hits += self._rival.read(request.blocks)
             self._read()
         for run in reversed(tree.path):
             run.used_at_ticks = self._now_ticks
@@ -100,7 +104,6 @@ class Adaptive(TierPolicy):
 
     def remove(self, blocks: BlockList) -> None:
         """Nothing expires here, so the cache is being cleared. What was learned stays."""
-        self._rival.clear()
         for run in self._history:
             self._set_cached(run, 0)
         self._trim_history()
@@ -177,15 +180,20 @@ class Adaptive(TierPolicy):
         self._next_fit_reads = self._reads + pause
 
     def _least_worth(self) -> _Run:
-        leaf_count = len(self._leaves)
+        leaf_count, by_age_alone = len(self._leaves), self._is_behind()
         victim, least = self._leaves[0], float("inf")
         for draw in range(min(leaf_count, _SAMPLE_SIZE)):
             leaf = self._leaves[draw if leaf_count <= _SAMPLE_SIZE else self._draw(leaf_count)]
             age_ticks = self._now_ticks - leaf.used_at_ticks
-            worth = self._model.worth(leaf.kind, age_ticks) if self._credit_blocks >= 0 else 0
+            worth = 0 if by_age_alone else self._model.worth(leaf.kind, age_ticks)
             if worth < least or (worth == least and leaf.used_at_ticks < victim.used_at_ticks):
                 victim, least = leaf, worth
         return victim
+
+    def _is_behind(self) -> bool:
+        """Keeping old blocks costs hits first and pays later, so the start is not judged."""
+        rival_hits = self._rival_hits
+        return rival_hits > self._unjudged_hits and self._hits < (1 - _TOLERATED_LOSS) * rival_hits
 
     def _draw(self, count: int) -> int:
         """Below `count`, by xorshift from a fixed seed, so that a replay can be repeated."""
@@ -208,6 +216,7 @@ class Adaptive(TierPolicy):
 
     def _set_cached(self, run: _Run, blocks: int) -> None:
         change = (blocks > 0) - (run.cached_blocks > 0)
+        self._cached_blocks += blocks - run.cached_blocks
         run.cached_blocks = blocks
         self._list_if_leaf(run)
         parent = run.parent

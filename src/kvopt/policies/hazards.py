@@ -12,19 +12,24 @@ from kvopt.arrays import Floats
 OPENING, CONTINUING, SHARED = range(3)  # the roles
 
 # How many observed reuses weigh as much as the level above.
-_POOLED_DOUBT, _ROLE_DOUBT, _DETAIL_DOUBT = 1, 3, 10
+_POOLED_DOUBT, _DOUBT = 1, 10
 _ROUNDS = 3
 
-_FEATURE_AXES, _AGE_AXIS = (1, 2), 3
+_FIRST_AXIS, _SECOND_AXIS, _AGE_AXIS = 1, 2, 3
 
 
 def fit_hazards(prior: Floats, reuses: Floats, exposure: Floats) -> Floats:
     """`prior` is by age. The other arrays, and the result, are by role, two features and age."""
 
-    def adjustment(hazards: Floats, summed_axes: tuple[int, ...], doubt: int) -> Floats:
+    def adjustment(hazards: Floats, *summed_axes: int) -> Floats:
         observed = reuses.sum(summed_axes, keepdims=True)
         expected = (hazards * exposure).sum(summed_axes, keepdims=True)
-        return np.asarray((observed + doubt) / (expected + doubt))
+        return np.asarray((observed + _DOUBT) / (expected + _DOUBT))
+
+    def factor(hazards: Floats, *summed_axes: int) -> Floats:
+        """First for all ages together, then for each."""
+        overall = adjustment(hazards, *summed_axes, _AGE_AXIS)
+        return overall * adjustment(hazards * overall, *summed_axes)
 
     # Shared prefixes come back at once and all the time, which says nothing about the others.
     observed, exposed = reuses[:SHARED].sum((0, 1, 2)), exposure[:SHARED].sum((0, 1, 2))
@@ -32,10 +37,8 @@ def fit_hazards(prior: Floats, reuses: Floats, exposure: Floats) -> Floats:
     first = second = by_role = np.ones((1, 1, 1, 1))
     # Each part is fitted given the others, so that correlated features do not count twice.
     for _ in range(_ROUNDS):
-        factors = first * second
-        by_role = pooled * adjustment(pooled * factors, (*_FEATURE_AXES, _AGE_AXIS), _DETAIL_DOUBT)
-        by_role = by_role * adjustment(by_role * factors, _FEATURE_AXES, _ROLE_DOUBT)
-        first = adjustment(by_role * second, (_FEATURE_AXES[1], _AGE_AXIS), _DETAIL_DOUBT)
-        second = adjustment(by_role * first, (_FEATURE_AXES[0], _AGE_AXIS), _DETAIL_DOUBT)
+        by_role = pooled * factor(pooled * first * second, _FIRST_AXIS, _SECOND_AXIS)
+        first = factor(by_role * second, _SECOND_AXIS)
+        second = factor(by_role * first, _FIRST_AXIS)
     hazards = by_role * first * second
-    return hazards * adjustment(hazards, (), _DETAIL_DOUBT)
+    return hazards * adjustment(hazards)

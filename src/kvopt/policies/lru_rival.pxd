@@ -7,7 +7,7 @@ from kvopt.policies.queues cimport BlockQueues
 
 @cython.final
 cdef class LruRival:
-    cdef int64_t _room
+    cdef int64_t _size
     cdef BlockQueues _queue
     cdef uint8_t[::1] _held  # by block
 
@@ -17,7 +17,7 @@ cdef class LruRival:
     cdef Py_ssize_t read(self, BlockList blocks) noexcept
 
     cdef void write(self, BlockList blocks) noexcept
-    cdef void clear(self) noexcept
+    cdef void shrink_to(self, int64_t block_count) noexcept
 
     @cython.locals(position=Py_ssize_t, block=int32_t)
     cdef void _make_newest(self, BlockList blocks, Py_ssize_t count) noexcept

@@ -8,8 +8,8 @@ from kvopt.policies.queues import BlockQueues
 
 
 class LruRival:
-    def __init__(self, limit_blocks: int) -> None:
-        self._room = limit_blocks
+    def __init__(self) -> None:
+        self._size = 0
         self._queue = BlockQueues()
         self._held = np.zeros(0, np.uint8)
 
@@ -27,11 +27,9 @@ class LruRival:
 
     def write(self, blocks: BlockList) -> None:
         self._make_newest(blocks, blocks.size)
-        while self._room < 0:
-            self._drop(self._queue.oldest(0))
 
-    def clear(self) -> None:
-        while self._queue.oldest(0) >= 0:
+    def shrink_to(self, block_count: int) -> None:
+        while self._size > block_count:
             self._drop(self._queue.oldest(0))
 
     def _make_newest(self, blocks: BlockList, count: int) -> None:
@@ -41,9 +39,9 @@ class LruRival:
                 self._drop(block)
             self._held[block] = 1
             self._queue.push(0, block)
-            self._room -= 1
+            self._size += 1
 
     def _drop(self, block: int) -> None:
         self._held[block] = 0
         self._queue.unlink(block)
-        self._room += 1
+        self._size -= 1
