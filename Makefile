@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CHECKED_LIB := build/checked/lib
+CHECKED := build/checked
+SOURCES := setup.py MANIFEST.in $(shell find src/kvopt src/kv_cache_manager -type f ! -name '*.pyc' ! -name '*.so')
 
 .PHONY: demo test lint build build-checked bench clean
 
@@ -9,9 +10,10 @@ demo: build
 	$(BIN)/kvopt generate -o out/demo.jsonl
 	$(BIN)/kvopt report out/demo.jsonl --model qwen3-32b -o out/report.html
 
+# The packaging test installs the bounds-checked wheel, which saves a third compilation.
 test: lint build build-checked
-	$(BIN)/pytest -n auto --dist loadgroup
-	PYTHONPATH=$(abspath $(CHECKED_LIB)) $(BIN)/pytest -n auto -m "not slow"
+	KVOPT_WHEEL_FOLDER=$(CHECKED) $(BIN)/pytest -n auto --dist loadgroup
+	PYTHONPATH=$(abspath $(CHECKED)/lib) $(BIN)/pytest -n auto --dist loadgroup -m "not slow"
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -23,9 +25,13 @@ build: .venv/installed
 	@$(BIN)/python -c "import kvopt" 2>/dev/null || $(BIN)/python setup.py -q build_ext --inplace
 	@$(BIN)/python -m compileall -q src
 
-build-checked: .venv/installed
-	rm -rf $(CHECKED_LIB)
-	KVOPT_BOUNDS_CHECKS=1 $(BIN)/python setup.py -q build --build-lib $(CHECKED_LIB)
+# An sdist, a wheel made from it that checks every array index, and that wheel unpacked.
+build-checked: $(CHECKED)/lib
+
+$(CHECKED)/lib: $(SOURCES) .venv/dev-installed
+	rm -rf $(CHECKED)
+	KVOPT_BOUNDS_CHECKS=1 $(BIN)/python -m build -qq --no-isolation -o $(CHECKED)
+	$(BIN)/python -m zipfile -e $(CHECKED)/*.whl $@
 
 bench: build
 	$(BIN)/python -m benchmarks

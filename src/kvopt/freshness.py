@@ -10,15 +10,15 @@ from pathlib import Path
 _RECORD_NAME = "compiled_sources.txt"
 
 
-def record_sources(package: Path, built_package: Path) -> None:
-    (built_package / _RECORD_NAME).write_text("\n".join(sorted(_checksums(package))))
+def record_sources(checksums: set[str], built_package: Path) -> None:
+    (built_package / _RECORD_NAME).write_text("\n".join(sorted(checksums)))
 
 
 def edited_sources(package: Path) -> list[Path]:
     """The compiled sources that were added, changed or removed since the last build."""
     record = package / _RECORD_NAME
     recorded = set(record.read_text().splitlines()) if record.exists() else set()
-    return sorted({package / line.split()[0] for line in recorded ^ _checksums(package)})
+    return sorted({package / line.split()[0] for line in recorded ^ source_checksums(package)})
 
 
 def require_fresh_extensions() -> None:
@@ -29,7 +29,7 @@ def require_fresh_extensions() -> None:
         )
 
 
-def _checksums(package: Path) -> set[str]:
+def source_checksums(package: Path) -> set[str]:
     return {
         f"{source.relative_to(package).as_posix()} {zlib.crc32(source.read_bytes())}"
         for declarations in package.rglob("*.pxd")
