@@ -131,9 +131,13 @@ class Instance:
             self._top_tiers = grown(self._top_tiers, count)
             self._spills = grown(self._spills, count)
         ids, top_tiers = self.request.blocks.ids, self._top_tiers
-        top_tiers[:count] = -1
-        for tier in reversed(self.tiers):
-            present, index = tier.present, tier.index
+        tier = self.tiers[self._tier_count - 1]
+        present, index = tier.present, tier.index
+        for position in range(count):  # without a branch, which could not be predicted
+            top_tiers[position] = present[ids[position]] * (index + 1) - 1
+        for index in range(self._tier_count - 2, -1, -1):
+            tier = self.tiers[index]
+            present = tier.present
             for position in range(count):
                 if present[ids[position]]:
                     top_tiers[position] = index

@@ -28,11 +28,13 @@ cdef class Tier:
 
     cdef reserve(self, uint8_t[:] present, block_keys)
 
-    @cython.locals(position=Py_ssize_t, step=Py_ssize_t, _=Py_ssize_t, block=int32_t, top=int8_t,
-                   index=int8_t, is_new=bint, adding=bint, size=Py_ssize_t, ids=int32_t[::1],
-                   batch=int32_t[::1], present=uint8_t[:], is_write=bint)
+    @cython.locals(position=Py_ssize_t, step=Py_ssize_t, stop=Py_ssize_t, end=Py_ssize_t,
+                   top=int8_t, is_here=bint, spill=bint, adding=bint, size=Py_ssize_t,
+                   ids=int32_t[::1], batch=int32_t[::1], present=uint8_t[:])
     cdef visit(self, Request request, Py_ssize_t count, const int8_t[::1] top_tiers,
                const uint8_t[::1] spills, bint tail_first, bint touching)
+
+    cdef bint _gets_copy(self, int8_t top, bint spills, bint is_write) noexcept
 
     @cython.locals(position=Py_ssize_t, block=int32_t)
     cdef count_hits(self, Request request, const int8_t[::1] top_tiers, uint8_t[::1] spills)
@@ -43,10 +45,10 @@ cdef class Tier:
     @cython.locals(position=Py_ssize_t, block=int32_t)
     cdef drop(self, BlockList blocks)
 
-    @cython.locals(position=Py_ssize_t, start=Py_ssize_t)
+    @cython.locals(position=Py_ssize_t, start=Py_ssize_t, ids=int32_t[::1], present=uint8_t[:])
     cdef int64_t evict(self, Py_ssize_t count) except -1
 
-    @cython.locals(position=Py_ssize_t)
+    @cython.locals(position=Py_ssize_t, ids=int32_t[::1], present=uint8_t[:])
     cdef _flush(self, Py_ssize_t size, bint adding)
 
     @cython.locals(usage=Usage)

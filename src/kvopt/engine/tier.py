@@ -78,35 +78,49 @@ class Tier:
         self._batch.size = 0
         self._batch.reserve(count)
         ids, batch, present = request.blocks.ids, self._batch.ids, self.present
-        index, is_write = self.index, request.is_write
-        position = count if tail_first else -1
+        position = count - 1 if tail_first else 0
         step = -1 if tail_first else 1
-        adding = is_write
+        end = position + step * count
+        adding = request.is_write
         size = 0
-        for _ in range(count):
-            position += step
-            block, top = ids[position], top_tiers[position]
-            is_new = not present[block]
-            if not is_new:
-                if not touching or top < self._touched_from:
-                    continue
-            elif top < 0:
-                if self.stored_from != 0:
-                    continue
-            elif is_write:
-                continue
-            elif top > index:
-                if top > self._promoted_from:
-                    continue
-            elif not spills[position] or top + 1 < self.stored_from:
-                continue
-            if is_new != adding:
-                self._flush(size, adding)
-                size, adding = 0, is_new
-            present[block] = 1
-            batch[size] = block
-            size += 1
+        while position != end:
+            # Neighbours are mostly alike, so each stretch of them is judged once.
+            top, is_here, spill = top_tiers[position], present[ids[position]], spills[position]
+            stop = position + step
+            while (
+                stop != end
+                and top_tiers[stop] == top
+                and (
+                    top < 0
+                    or top >= self.index
+                    or (present[ids[stop]] == is_here and spills[stop] == spill)
+                )
+            ):
+                stop += step
+            if (
+                touching and top >= self._touched_from
+                if is_here
+                else self._gets_copy(top, spill, request.is_write)
+            ):
+                if is_here == adding:
+                    self._flush(size, adding)
+                    size, adding = 0, not is_here
+                while position != stop:
+                    batch[size] = ids[position]
+                    size += 1
+                    position += step
+            position = stop
         self._flush(size, adding)
+
+    def _gets_copy(self, top: int, spills: bool, is_write: bool) -> bool:
+        """Of a block that is not here, and whose topmost copy is in tier `top`."""
+        if top < 0:
+            return self.stored_from == 0
+        if is_write:
+            return False
+        if top > self.index:
+            return top <= self._promoted_from
+        return spills and top + 1 >= self.stored_from
 
     def count_hits(self, request: Request, top_tiers: NDArray[np.int8], spills: Bytes) -> None:
         """Marks the hits in this tier that have earned a copy below a selective edge."""
@@ -144,8 +158,9 @@ class Tier:
         """Has the policy name about `count` victims, and returns the bytes freed."""
         start = self.victims.size
         self.policy.evict(count, self.victims)
+        ids, present = self.victims.ids, self.present
         for position in range(start, self.victims.size):
-            self.present[self.victims.ids[position]] = 0
+            present[ids[position]] = 0
         self._count(start - self.victims.size)
         return (self.victims.size - start) * self.block_bytes
 
@@ -156,9 +171,12 @@ class Tier:
         if not adding:
             self.policy.touch(self._batch)
             return
+        ids, present = self._batch.ids, self.present
+        for position in range(size):
+            present[ids[position]] = 1
         if self._spill_threshold:
             for position in range(size):
-                self._hits[self._batch.ids[position]] = 0
+                self._hits[ids[position]] = 0
         self.added_count += size
         self._count(size)
         self.policy.add(self._batch)

@@ -31,8 +31,10 @@ cdef class BlockQueues:
                    ids=int32_t[::1])
     cdef push_all(self, int32_t queue, BlockList blocks)
 
-    @cython.locals(position=Py_ssize_t)
+    @cython.locals(position=Py_ssize_t, offset=int32_t, older=int32_t, newer=int32_t,
+                   ids=int32_t[::1])
     cdef unlink_all(self, BlockList blocks)
 
-    @cython.locals(end=int32_t, node=int32_t, size=Py_ssize_t, stop=Py_ssize_t, offset=int32_t)
+    @cython.locals(end=int32_t, node=int32_t, size=Py_ssize_t, stop=Py_ssize_t, offset=int32_t,
+                   step=int32_t, ids=int32_t[::1], newer=int32_t[::1])
     cdef pop_oldest(self, int32_t queue, Py_ssize_t count, BlockList popped)

@@ -75,8 +75,19 @@ class BlockQueues:
         self._older[end] = last
 
     def unlink_all(self, blocks: BlockList) -> None:
-        for position in range(blocks.size):
-            self.unlink(blocks.ids[position])
+        """Blocks that were pushed together are still neighbours, and are cut out in one piece."""
+        ids, offset, position = blocks.ids, self._queue_count, 0
+        while position < blocks.size:
+            older = self._older[ids[position] + offset]
+            position += 1
+            while (
+                position < blocks.size
+                and self._newer[ids[position - 1] + offset] == ids[position] + offset
+            ):
+                position += 1
+            newer = self._newer[ids[position - 1] + offset]
+            self._newer[older] = newer
+            self._older[newer] = older
 
     def pop_oldest(self, queue: int, count: int, popped: BlockList) -> None:
         """Moves up to `count` blocks from the old end to the end of `popped`."""
@@ -87,10 +98,17 @@ class BlockQueues:
         node = self._newer[end]
         size = popped.size
         stop = size + count
+        ids, newer = popped.ids, self._newer
         while size < stop and node != end:
-            popped.ids[size] = node - offset
+            # Most links lead to a neighbouring id. Counting on that saves waiting for each.
+            step = 1 if newer[node] > node else -1
+            while size + 1 < stop and newer[node] - node == step and node + step != end:
+                ids[size] = node - offset
+                size += 1
+                node += step
+            ids[size] = node - offset
             size += 1
-            node = self._newer[node]
+            node = newer[node]
         popped.size = size
         self._newer[end] = node
         self._older[node] = end
