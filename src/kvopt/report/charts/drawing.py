@@ -193,7 +193,13 @@ def bar_spec(bars: Sequence[tuple[str, float, str]], x: Axis, *, stressed: str =
     ]
     colour = {"condition": {"test": "datum.is_stressed", "value": COLOURS[1]}, "value": COLOURS[0]}
     text = {"type": "text", "align": "left", "dx": 5}
-    axis = {"title": None, "labelLimit": 230, "ticks": False, "labelOverlap": False}
+    axis = {
+        "title": None,
+        "labelLimit": 230,
+        "ticks": False,
+        "labelPadding": 6,
+        "labelOverlap": False,
+    }
     return {
         "height": 26 * len(rows),
         "data": {"values": rows},
