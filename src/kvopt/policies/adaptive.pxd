@@ -29,8 +29,8 @@ cdef class Adaptive(TierPolicy):
     cdef RadixTree _tree
     cdef ReuseModel _model
     cdef LruRival _rival
-    cdef int64_t _cached_blocks
-    cdef int64_t _hits, _rival_hits, _unjudged_hits  # in blocks
+    cdef int64_t _cached_blocks, _unjudged_reads
+    cdef double _lead_blocks  # its hits, less the share of the rival's that it must match
     cdef object _history  # every run, longest unused first; so a run comes before its parent
     cdef double _history_room  # in blocks
     cdef list _leaves  # the cached runs with no cached child
@@ -50,6 +50,9 @@ cdef class Adaptive(TierPolicy):
 
     @cython.locals(gap_ns=double)
     cdef _tick(self, int64_t time_ns)
+
+    @cython.locals(rival_hits=Py_ssize_t)
+    cdef _keep_score(self)
 
     @cython.locals(known=Py_ssize_t, last=_Run, continues=bint, turn=int64_t)
     cdef _read(self)

@@ -25,7 +25,7 @@ _HISTORY_CAPACITIES = 64  # it remembers this many times as many blocks as it ca
 _SAMPLE_SIZE = 64
 _FIRST_FIT_READS = 200  # it is LRU until then
 _TOLERATED_LOSS = 0.01  # of LRU's hits
-_LEAST_HITS_TO_JUDGE = 2000
+_UNJUDGED_READS = 1000  # counting only those on which LRU hits
 _LEAST_BLOCKS_TO_LEARN = 32  # a smaller cache has so few hits that luck outweighs any learning
 _MOST_READS_PER_FIT = 1000
 _MEAN_GAP_READS = 10_000  # the span of the moving average
@@ -63,8 +63,9 @@ class Adaptive(TierPolicy):
         self._tree = RadixTree()
         self._model = ReuseModel((SHARED + 1, _USE_LEVELS, _LENGTH_LEVELS))
         self._rival = LruRival()
-        self._cached_blocks = self._hits = self._rival_hits = 0
-        self._unjudged_hits = max(setup.limit_blocks, _LEAST_HITS_TO_JUDGE)
+        self._cached_blocks = 0
+        self._lead_blocks = 0.0
+        self._unjudged_reads = _UNJUDGED_READS
         self._history: OrderedDict[_Run, None] = OrderedDict()
         self._history_room = float(_HISTORY_CAPACITIES * setup.limit_blocks)
         self._leaves: list[_Run] = []
@@ -94,8 +95,7 @@ class Adaptive(TierPolicy):
             self._rival.write(request.blocks)
             self._write()
         else:
-            self._hits += request.cached_prefix
-            self._rival_hits += self._rival.read(request.blocks)
+            self._keep_score()
             self._read()
         for run in reversed(tree.path):
             run.used_at_ticks = self._now_ticks
@@ -129,6 +129,11 @@ class Adaptive(TierPolicy):
         self._reads += 1
         self._mean_gap_ns += (gap_ns - self._mean_gap_ns) / min(self._reads, _MEAN_GAP_READS)
         self._now_ticks += 0.25 + 0.75 * gap_ns / max(1.0, self._mean_gap_ns)
+
+    def _keep_score(self) -> None:
+        rival_hits = self._rival.read(self.request.blocks)
+        self._lead_blocks += self.request.cached_prefix - (1 - _TOLERATED_LOSS) * rival_hits
+        self._unjudged_reads -= rival_hits > 0
 
     def _read(self) -> None:
         known, last = self._tree.path_blocks, self._tree.path_end()
@@ -192,8 +197,7 @@ class Adaptive(TierPolicy):
 
     def _is_behind(self) -> bool:
         """Keeping old blocks costs hits first and pays later, so the start is not judged."""
-        rival_hits = self._rival_hits
-        return rival_hits > self._unjudged_hits and self._hits < (1 - _TOLERATED_LOSS) * rival_hits
+        return self._unjudged_reads < 0 and self._lead_blocks < 0
 
     def _draw(self, count: int) -> int:
         """Below `count`, by xorshift from a fixed seed, so that a replay can be repeated."""
