@@ -60,7 +60,7 @@ def parse_size(text: str) -> Size:
 def parse_duration_ns(text: str) -> int:
     """Reads `500ms`, `2s`, `10m`, `1.5h` and the like. Only 0 may go without a unit."""
     number, unit = _split(text)
-    unit = unit.lower().replace("min", "m")
+    unit = re.sub("^mins?$", "m", unit.lower())
     if unit in _TIME_UNITS:
         return _bounded(number * _TIME_UNITS[unit], text)
     if text.strip() == "0":
