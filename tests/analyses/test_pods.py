@@ -212,6 +212,16 @@ def test_a_bad_pod_is_named_and_the_others_finish(text, cause, workers, fleet):
     assert not Path("out/aggregate").exists()
 
 
+def test_no_totals_of_an_earlier_run_stay_behind(fleet):
+    fleet("--window-seconds", 1, "--include-instance-windows")
+    assert len(list(Path("out/aggregate").iterdir())) == 4
+    fleet()
+    assert len(list(Path("out/aggregate").iterdir())) == 2
+    Path("pods/pod-a.jsonl").write_text("{oops")
+    assert "1 of 2 pods failed" in fleet().error
+    assert not list(Path("out/aggregate").iterdir())
+
+
 def test_existing_files_are_kept_on_request(fleet):
     fleet()
     save_pod("pod-a", [get(1)])

@@ -13,6 +13,13 @@ from kvopt.csv_files import write_columns, write_rows
 from kvopt.errors import warn
 from kvopt.files import OutputFiles, as_file_name
 
+_TOTALS = _BY_INSTANCE, _OVERALL, _OVERALL_WINDOWS, _INSTANCE_WINDOWS = (
+    "instance_aggregate",
+    "global_aggregate",
+    "global_window_hit_rates",
+    "instance_window_hit_rates",
+)
+
 
 class PodFiles:
     def __init__(self, folder: Path) -> None:
@@ -36,6 +43,8 @@ class PodFiles:
 
     def publish(self, pod: Pod) -> None:
         """At once, so that a run that is cut short can go on under --skip-existing."""
+        for name in _TOTALS:  # an earlier run's would pass for this one's if it fails
+            self._totals_path(name).unlink(missing_ok=True)
         if pod.config is None or pod.is_skipped:
             return
         self.hit_rates_path(pod.instance_id).unlink(missing_ok=True)
@@ -64,15 +73,17 @@ class PodFiles:
         self, totals: FleetTotals, files: OutputFiles, *, windows: bool, instance_windows: bool
     ) -> None:
         def stage(name: str, header: Sequence[str], rows: Iterable[Row]) -> None:
-            path = files.stage(self._folder / "aggregate" / f"{name}.csv")
-            write_rows(path, header, (row.values() for row in rows))
+            write_rows(files.stage(self._totals_path(name)), header, (row.values() for row in rows))
 
-        stage("instance_aggregate", COMMON_HEADER, totals.by_instance())
-        stage("global_aggregate", (*COMMON_HEADER, "InstanceCount"), [totals.overall()])
+        stage(_BY_INSTANCE, COMMON_HEADER, totals.by_instance())
+        stage(_OVERALL, (*COMMON_HEADER, "InstanceCount"), [totals.overall()])
         if windows:
-            stage("global_window_hit_rates", WINDOW_HEADER, totals.overall_windows())
+            stage(_OVERALL_WINDOWS, WINDOW_HEADER, totals.overall_windows())
         if instance_windows:
-            stage("instance_window_hit_rates", WINDOW_HEADER, totals.instance_windows())
+            stage(_INSTANCE_WINDOWS, WINDOW_HEADER, totals.instance_windows())
+
+    def _totals_path(self, name: str) -> Path:
+        return self._folder / "aggregate" / f"{name}.csv"
 
     def _places(self, pod: Pod) -> tuple[object, ...]:
         if pod.config is None:
