@@ -182,6 +182,15 @@ def test_policies_by_flag(cli, cycle):
     assert '"lru"' in cli("tradeoff", "-c", cycle, "--eviction-policies", "lruu").error
 
 
+def test_a_warning_that_varies_with_the_capacity_is_given_once(cli):
+    save_trace([request(*range(length)) for length in (2, 4, 8, 8, 8)])
+    save_config(config(group(4, instance(policy="vllm", params={}))))
+    warnings = cli("tradeoff", "-c", "config.json", "--max-workers", 1, "--json").json["warnings"]
+    assert [message.partition(";")[0] for message in warnings] == [
+        "default_policy at 6 blocks: 3 requests were larger than the cache"
+    ]
+
+
 def test_axis_limits(cli, cycle, pictures):
     cli("tradeoff", "-c", cycle, "--x-min", 2, "--x-max", 20, "--y-min", 10, "--y-max", 90)
     (chart,) = pictures("out/pareto/pareto_curve_total.png")
@@ -217,6 +226,7 @@ def test_a_saved_sweep_gives_the_same_answer_without_the_trace(cli, cycle):
     skipping = ["tradeoff", "-c", cycle, "--skip-run", "--eviction-policies"]
     assert {row["policy"] for row in cli(*skipping, "ttl", "--json").json["points"]} == {"ttl"}
     assert "of those policies" in cli(*skipping, "fifo").error
+    assert "no saved sweep of fifo" in cli(*skipping, "ttl", "fifo").err
     shutil.rmtree("out/csv_results/cap_10_ttl")
     assert "10 blocks whose files are gone" in cli(*skipping, "ttl").error
 

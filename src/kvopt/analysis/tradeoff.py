@@ -16,7 +16,7 @@ from kvopt.config.replay import INSTANCE_PRECISE, Config, GroupConfig
 from kvopt.config.variants import sized_tier, with_blocks, with_policy
 from kvopt.engine.replay import replay
 from kvopt.engine.results import Results, Totals
-from kvopt.errors import InputError
+from kvopt.errors import InputError, collected_warnings, warn
 from kvopt.policies.names import check_policies
 from kvopt.trace.configured import as_config, fitted
 from kvopt.trace.schedule import make_schedule
@@ -61,6 +61,7 @@ class _Replayed:
     rows: Mapping[str, Columns]
     peak_blocks: int = 0  # the top of the reference's grid
     room_blocks: float = 0  # a capacity that holds all of any one group
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -106,16 +107,17 @@ def tradeoff(
         ):
             grid = _grid(config, top, points, min_capacity_ratio, with_zero=tier is not None)
             tasks = [_Task(with_blocks(config, size, tier), tier, bool(on_rows)) for size in grid]
-            found = {}
+            found, warnings = {}, {}
             with closing(_outcomes(trace, tasks, pool)) as outcomes:
                 for size, outcome in zip(grid, outcomes, strict=True):
-                    found[size] = outcome.totals
+                    found[size], warnings[size] = outcome.totals, outcome.warnings
                     if on_rows:
                         on_rows(policy, size, outcome.rows)
                     step(1)
                     if _is_enough(outcome.totals, top.totals, kind):
                         break
             step(points - len(found))
+            _pass_on_warnings(policy, warnings)
             sweeps.append(Sweep(policy, found, top.totals, quota_block_bytes(config, tier), tier))
     return sweeps
 
@@ -170,6 +172,18 @@ def _is_enough(totals: TotalsById, ceiling: TotalsById, kind: HitKind) -> bool:
     )
 
 
+def _pass_on_warnings(policy: str, by_blocks: Mapping[int, Sequence[str]]) -> None:
+    """Those that every point gives; and of the others, only the largest capacity's."""
+    first, *others = by_blocks.values()
+    common = [message for message in first if all(message in each for each in others)]
+    particular: list[str] = []
+    for blocks, messages in by_blocks.items():
+        own = [f"{policy} at {blocks:,} blocks: {m}" for m in messages if m not in common]
+        particular = own or particular
+    for message in (*common, *particular):
+        warn(message)
+
+
 def _outcomes(
     trace: Trace, tasks: list[_Task], pool: Pool[Trace]
 ) -> Generator[_Replayed, None, None]:
@@ -197,7 +211,8 @@ def _equals_one_pass(trace: Trace, config: Config) -> bool:
 
 
 def _replay(trace: Trace, task: _Task) -> _Replayed:
-    results = replay(trace, task.config)
+    with collected_warnings() as warnings:
+        results = replay(trace, task.config)
     read = {name: each for name, each in results.instances.items() if each.totals.requests}
     totals = {name: each.totals for name, each in read.items()}
     rows = rows_by_instance(results) if task.keep_rows else {}
@@ -210,7 +225,7 @@ def _replay(trace: Trace, task: _Task) -> _Replayed:
         peak = max(int(each.reads.copies_everywhere.max()) for each in read.values())
     else:
         peak = sum(blocks for blocks, _ in needs)
-    return _Replayed(totals, rows, peak, max(room for _, room in needs))
+    return _Replayed(totals, rows, peak, max(room for _, room in needs), warnings)
 
 
 def _tier_peaks(results: Results, group: GroupConfig, tier_name: str | None) -> tuple[int, float]:
@@ -221,6 +236,5 @@ def _tier_peaks(results: Results, group: GroupConfig, tier_name: str | None) -> 
         (results.instances[i.instance_id].tier_peaks[place].blocks, i.block_bytes(tier))
         for i in group.instances
     ]
-    return sum(blocks for blocks, _ in peaks), sum(blocks * size for blocks, size in peaks) / peaks[
-        0
-    ][1]
+    size_bytes = sum(blocks * block_bytes for blocks, block_bytes in peaks)
+    return sum(blocks for blocks, _ in peaks), size_bytes / group.instances[0].block_bytes(tier)

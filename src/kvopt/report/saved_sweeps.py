@@ -12,7 +12,7 @@ from kvopt.arrays import Columns
 from kvopt.config.documents import load_document
 from kvopt.csv_files import write_columns
 from kvopt.engine.results import Totals
-from kvopt.errors import InputError
+from kvopt.errors import InputError, warn
 from kvopt.files import OutputFiles, as_file_name
 
 _POINT_FOLDER = re.compile(r"cap_([0-9]{1,18})(?:_(.+))?")
@@ -59,6 +59,8 @@ class SavedSweeps:
                 f"{self._folder} holds no saved sweep{' of those policies' * bool(policies)}; "
                 "run one with --save-csv first"
             )
+        if unsaved := [policy for policy in policies if as_file_name(policy) not in folders]:
+            warn(f"{self._folder} holds no saved sweep of {', '.join(unsaved)}")
         return [
             self._load_sweep(policy, tier, folders[policy], block_bytes, on_rows)
             for policy in wanted or sorted(folders)
