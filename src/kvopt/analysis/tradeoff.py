@@ -163,7 +163,8 @@ def _grid(
     # The reference's last point can fall short; this one, if it is reached, holds everything.
     usable = min(group.used_percentage for group in config.instance_groups)
     roomy = max(grid[-1], math.ceil(top.room_blocks / max(usable, 0.01)) + 1)
-    return sorted({*grid, roomy, *[0] * with_zero})
+    # And this one does under a policy that keeps some room free, as lmcache does.
+    return sorted({*grid, roomy, 2 * roomy, *[0] * with_zero})
 
 
 def _is_enough(totals: TotalsById, ceiling: TotalsById, kind: HitKind) -> bool:

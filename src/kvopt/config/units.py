@@ -89,14 +89,19 @@ def format_capacity(blocks: int | None, size_bytes: int | None) -> str:
     return f"{blocks:,} blocks" + ("" if size_bytes is None else f" ({format_bytes(size_bytes)})")
 
 
+def format_digits(number: float, significant: int) -> str:
+    """Never with an exponent."""
+    return f"{Decimal(f'{number:.{significant}g}'):,f}"
+
+
 def format_bytes(size_bytes: float) -> str:
     unit = next((u for u, step in reversed(_BYTE_UNITS.items()) if size_bytes >= step), "B")
-    return f"{size_bytes / _BYTE_UNITS[unit]:,.4g} {unit}"
+    return f"{format_digits(size_bytes / _BYTE_UNITS[unit], 4)} {unit}"
 
 
 def format_duration(duration_ns: float) -> str:
     unit = next((u for u, step in reversed(_TIME_UNITS.items()) if duration_ns >= step), "s")
-    return f"{duration_ns / _TIME_UNITS[unit]:,.3g} {'min' if unit == 'm' else unit}"
+    return f"{format_digits(duration_ns / _TIME_UNITS[unit], 3)} {'min' if unit == 'm' else unit}"
 
 
 def _split(text: str) -> tuple[Decimal, str]:

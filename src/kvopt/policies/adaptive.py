@@ -176,12 +176,12 @@ class Adaptive(TierPolicy):
 
     def _refit(self) -> None:
         waits = self._model.ended.copy()
-        for run in self._history:
+        for run in dict.keys(self._history):  # in any order, which is far quicker
             self._record_wait(waits, run, False)
         self._model.refit(waits, self._reads - self._reads_at_fit)
         self._reads_at_fit = self._reads
         # Often while there is much to learn, but never at more than a constant cost per read.
-        pause = max(min(self._reads // 32, _MOST_READS_PER_FIT), len(self._history) // 256, 16)
+        pause = max(min(self._reads // 32, _MOST_READS_PER_FIT), len(self._history) // 64, 16)
         self._next_fit_reads = self._reads + pause
 
     def _least_worth(self) -> _Run:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kvopt.analysis.pareto import ParetoCurve
 from kvopt.analysis.tradeoff import AS_CONFIGURED, HIT_KINDS, HitKind, Sweep, rate_of
-from kvopt.config.units import GB
+from kvopt.config.units import GB, format_digits
 from kvopt.csv_files import write_rows
 from kvopt.errors import warn
 from kvopt.files import OutputFiles
@@ -52,7 +52,7 @@ def sweeps_text(sweeps: Sequence[Sweep], kinds: Sequence[HitKind]) -> str:
             row["policy"],
             row["instance_id"],
             row["capacity_blocks"],
-            "" if row["capacity_gb"] is None else f"{row['capacity_gb']:,.4g}",
+            "" if row["capacity_gb"] is None else format_digits(row["capacity_gb"], 4),
             *(percent(row[f"{kind}_hit_rate"]) for kind in HIT_KINDS),
         )
         for row in _point_rows(sweeps, kinds[0])
