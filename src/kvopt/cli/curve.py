@@ -10,7 +10,7 @@ import math
 from pathlib import Path
 
 from kvopt.analysis.curve import capacity_curve, warn_if_never_full
-from kvopt.cli import source
+from kvopt.cli import cache_flags, source
 from kvopt.cli.answer import Answer
 from kvopt.config.trace_options import MAX_BLOCK_TOKENS
 from kvopt.config.units import parse_duration_ns, parse_rate, parse_size
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--write-delay", metavar="TIME", help=argparse.SUPPRESS)
     add("-o", "--output", metavar="DIR", help="write curve.csv and curve.png here")
     source.add_warmup_argument(parser)
-    source.add_token_size_arguments(parser)
+    cache_flags.add_token_size_arguments(parser)
     source.add_trace_arguments(parser, many_reblocks=True)
 
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> Answer:
     block_sizes = list(dict.fromkeys(args.reblocks or [None]))
     target = None if args.target is None else parse_rate(args.target)
     _check_before_reading(args)
-    cache = source.chosen_cache(args, capacity=None, ttl=None)
+    cache = cache_flags.chosen_cache(args, capacity=None, ttl=None)
     if args.traces and (common_size := math.gcd(*args.reblocks or [])) in block_sizes:
         args.reblock = common_size  # lets instances of different block sizes share the cache
     trace, config = source.load_trace(args, cache)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kvopt.analysis.tree_stats import TreeStats, tree_stats
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source
 from kvopt.cli.answer import Answer
 from kvopt.engine.replay import replay
 from kvopt.engine.tree import Tree
@@ -33,7 +33,7 @@ class _Subject(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to show").add_argument
     add("-i", "--input", metavar="FILE", help="a saved tree, in place of a replay")
-    source.add_output_argument(
+    outputs.add_output_argument(
         add, "write the tree and its picture here; with -i, FILE.png will do"
     )
     add("--hot-nodes", type=int, default=10, metavar="K", help="how many (default: 10)")
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="auto places nodes by their tokens, the others by their depth",
     )
     add("--node-size", type=int, default=USUAL_NODE_SIZE, metavar="N", help="thickness of the bars")
-    source.add_cache_arguments(parser)
+    cache_flags.add_cache_arguments(parser)
     source.add_trace_arguments(parser)
 
 
@@ -92,8 +92,8 @@ def _is_picture(place: Path) -> bool:
 
 
 def _replayed(args: argparse.Namespace, files: OutputFiles) -> tuple[list[_Subject], Path | None]:
-    cache = source.chosen_cache(args)
-    folder = source.output_folder(args, cache)
+    cache = cache_flags.chosen_cache(args)
+    folder = outputs.output_folder(args, cache)
     results = replay(*source.load_trace(args, cache, names_files=bool(folder)), tree=True)
     if folder is not None:
         stage_results(results, folder, files, tree=True)

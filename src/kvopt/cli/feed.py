@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from kvopt.cli import source
+from kvopt.cli import cache_flags, source
 from kvopt.cli.answer import Answer
 from kvopt.config.online import (
     LocationSpec,
@@ -34,7 +34,7 @@ _DEFAULT_PERCENTAGES = (10, 25, 50)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_trace_arguments(parser, with_config=False)
-    source.add_token_size_arguments(parser)
+    cache_flags.add_token_size_arguments(parser)
     add = parser.add_argument_group("the service").add_argument
     add("--to", default="127.0.0.1:50052", metavar="HOST:PORT", help="default: %(default)s")
     add("--name", default="feed", help="of the group and the instance (default: %(default)s)")
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> Answer:
         from kvopt.service import Client
         from kvopt.service.feed import install, send_reads
 
-    cache = source.cache_settings(args, ttl=None)
+    cache = cache_flags.cache_settings(args, ttl=None)
     token_bytes = cache.token_bytes()
     sizes = [size for size in map(parse_size, args.capacities or ()) if size != Size()]
     for size in sizes:

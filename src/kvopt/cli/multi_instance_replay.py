@@ -13,7 +13,7 @@ from pathlib import Path
 from kvopt.analysis.hit_rates import HIT_RATES_SUFFIX, read_hit_rates, saved_hit_rates
 from kvopt.analysis.pod_totals import FleetTotals
 from kvopt.analysis.pods import Pod, replay_pods
-from kvopt.cli import source
+from kvopt.cli import cache_flags, worker_flags
 from kvopt.cli.answer import Answer
 from kvopt.cli.pod_cache import add_pod_cache_arguments, pod_config
 from kvopt.cli.reading import add_reading_arguments, trace_options
@@ -49,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--aggregation-chunksize", type=int, help=argparse.SUPPRESS)  # no effect on results
     add("--log-level", type=int, help=argparse.SUPPRESS)
     add_pod_cache_arguments(parser)
-    source.add_token_size_arguments(parser, with_gpu_flag=False)
-    source.add_workers_arguments(parser)
+    cache_flags.add_token_size_arguments(parser, with_gpu_flag=False)
+    worker_flags.add_workers_arguments(parser)
     add_reading_arguments(parser)
 
 
@@ -104,7 +104,7 @@ def _replay(args: argparse.Namespace, pod_files: PodFiles, totals: FleetTotals) 
         _trace_files(args),
         config,
         options,
-        workers=source.workers(args),
+        workers=worker_flags.workers(args),
         skip=pod_files.can_reuse if args.skip_existing else None,
     ):
         pod_files.publish(pod)

@@ -14,7 +14,7 @@ Tiers go top first, and may have read_gb_per_s, write_gb_per_s and drive_writes_
 import argparse
 
 from kvopt.analysis.planning.plan import check_request, plan
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source, worker_flags
 from kvopt.cli.answer import Answer
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.hardware import load_hardware
@@ -35,18 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "the config for `kvopt run` (default: %(default)s)"
     add("-o", "--output", metavar="FILE", default="planned_config.json", help=text)
     source.add_warmup_argument(parser)
-    source.add_workers_arguments(parser)
-    source.add_cache_arguments(parser, with_capacity=False, with_gpu_flag=False)
+    worker_flags.add_workers_arguments(parser)
+    cache_flags.add_cache_arguments(parser, with_capacity=False, with_gpu_flag=False)
     source.add_trace_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    cache, hardware = source.chosen_cache(args), load_hardware(args.hardware)
+    cache, hardware = cache_flags.chosen_cache(args), load_hardware(args.hardware)
     target = None if args.target_hit_rate is None else parse_rate(args.target_hit_rate)
     if isinstance(cache, CacheSettings):
         check_request(cache, hardware, target, args.budget, args.max_replays)
     parse_warmup(args.warmup)
-    path = source.output_file(args, args.hardware)
+    path = outputs.output_file(args, args.hardware)
     trace, settings = source.load_with_settings(args, cache)
     found = plan(
         trace,
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> Answer:
         budget=args.budget,
         warmup=args.warmup,
         max_replays=args.max_replays,
-        workers=source.workers(args),
+        workers=worker_flags.workers(args),
     )
     with OutputFiles() as files:
         if found.best:
-            files.stage(path).write_bytes(source.runnable_config_bytes(found.best.config))
+            files.stage(path).write_bytes(outputs.runnable_config_bytes(found.best.config))
     text = f"{plan_text(found)}\n\n{trace_text(trace)}"
     return Answer(text, trace_data(trace) | plan_data(found), files.paths)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from kvopt.analysis.build_report import build_report
 from kvopt.analysis.planning.plan import check_request
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source, worker_flags
 from kvopt.cli.answer import Answer
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.hardware import load_hardware
@@ -29,18 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--capacity", metavar="SIZE", help="400GB, 1.5TB or 10000blocks")
     add("--hardware", metavar="FILE", help="add what to buy; see `kvopt plan --help`")
     source.add_warmup_argument(parser)
-    source.add_workers_arguments(parser)
-    source.add_cache_arguments(parser, with_capacity=False)
+    worker_flags.add_workers_arguments(parser)
+    cache_flags.add_cache_arguments(parser, with_capacity=False)
     source.add_trace_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    cache = source.chosen_cache(args, **({"capacity": None} if args.config else {}))
+    cache = cache_flags.chosen_cache(args, **({"capacity": None} if args.config else {}))
     hardware = None if args.hardware is None else load_hardware(args.hardware)
     if hardware and isinstance(cache, CacheSettings):
         check_request(cache, hardware)
     parse_warmup(args.warmup)
-    path = source.output_file(args, args.hardware)
+    path = outputs.output_file(args, args.hardware)
     trace, settings = source.load_with_settings(args, cache)
     report = build_report(
         trace,
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> Answer:
         capacity=args.capacity,
         warmup=args.warmup,
         hardware=hardware,
-        workers=source.workers(args),
+        workers=worker_flags.workers(args),
     )
     write_report(replace(report, hardware_path=args.hardware, warnings=tuple(args.warnings)), path)
     paragraphs = [headline(report), plan_sentences(report.plan) if report.plan else []]

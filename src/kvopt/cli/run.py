@@ -7,7 +7,7 @@ kvopt run -c config.json --export-lifecycle
 
 import argparse
 
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source
 from kvopt.cli.answer import Answer
 from kvopt.config.units import parse_duration_ns
 from kvopt.config.warmup import parse_warmup
@@ -19,23 +19,23 @@ from kvopt.report.summary import summary_data, summary_text
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
-    source.add_output_argument(add, "write a CSV row per read here")
+    outputs.add_output_argument(add, "write a CSV row per read here")
     add("--explain", action="store_true", help="say why tokens missed")
     add("--draw-chart", action="store_true", help="draw hit rate and storage over time")
     add("--chart-window", metavar="TIME", help="for that chart, as in 10s (default: by the trace)")
     add("--export-lifecycle", action="store_true", help="write each block's stays in the cache")
     add("--enable-template-analysis", action="store_true", help="write the shared prompt prefixes")
     source.add_warmup_argument(parser)
-    source.add_cache_arguments(parser)
+    cache_flags.add_cache_arguments(parser)
     source.add_trace_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    cache = source.chosen_cache(args)
+    cache = cache_flags.chosen_cache(args)
     parse_warmup(args.warmup)
     window_ns = parse_duration_ns(args.chart_window or "0")
     lifecycle, templates = args.export_lifecycle, args.enable_template_analysis
-    folder = source.output_folder(args, cache, required=lifecycle or templates or args.draw_chart)
+    folder = outputs.output_folder(args, cache, required=lifecycle or templates or args.draw_chart)
     trace, config = source.load_trace(args, cache, names_files=folder is not None)
     results = replay(
         trace,

@@ -13,7 +13,7 @@ from pathlib import Path
 from kvopt.analysis.timeline import timeline
 from kvopt.analysis.tradeoff import HIT_KINDS, Sweep, quota_block_bytes, swept_configs, tradeoff
 from kvopt.arrays import Columns
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source, worker_flags
 from kvopt.cli.answer import Answer
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.replay import Config
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hit-rate-type", choices=[*HIT_KINDS, "all"], default="total")
     add("--tier", metavar="NAME", help="the tier to resize, in a tiered config")
     add = parser.add_argument_group("output").add_argument
-    source.add_output_argument(add, "write the chart and pareto.csv here")
+    outputs.add_output_argument(add, "write the chart and pareto.csv here")
     add("--save-csv", action="store_true", help="keep each replay's hit-rate files")
     add("--skip-run", action="store_true", help="chart the files that --save-csv kept")
     add("--plot-timeseries", action="store_true", help="a chart over time for each point")
@@ -49,15 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for axis, unit in (("x", "GB"), ("y", "PERCENT")):
         add(f"--{axis}-min", type=float, metavar=unit)
         add(f"--{axis}-max", type=float, metavar=unit)
-    source.add_workers_arguments(parser)
-    source.add_cache_arguments(parser, with_capacity=False)
+    worker_flags.add_workers_arguments(parser)
+    cache_flags.add_cache_arguments(parser, with_capacity=False)
     source.add_trace_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    cache = source.chosen_cache(args)
+    cache = cache_flags.chosen_cache(args)
     needs_files = args.save_csv or args.skip_run or args.plot_timeseries
-    folder = source.output_folder(args, cache, required=needs_files)
+    folder = outputs.output_folder(args, cache, required=needs_files)
     settings = ChartSettings(
         args.plot_title, _range(args, "x", 1), _range(args, "y", 100), _quota_gb(cache)
     )
@@ -100,7 +100,7 @@ def _sweeps(
             min_capacity_ratio=args.min_capacity_ratio,
             tier=args.tier,
             kind="total" if args.hit_rate_type == "all" else args.hit_rate_type,
-            workers=source.workers(args),
+            workers=worker_flags.workers(args),
             on_rows=on_rows if is_saving or args.plot_timeseries else None,
         )
     for sweep in sweeps if is_saving else ():

@@ -11,7 +11,7 @@ import json
 from typing import Any
 
 from kvopt.analysis.tune import Comparison, Tuning, tune
-from kvopt.cli import source
+from kvopt.cli import cache_flags, outputs, source, worker_flags
 from kvopt.cli.answer import Answer
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.documents import document_bytes, read_json
@@ -29,24 +29,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--first-part", default="50%", metavar="SHARE", help=text)
     text = "the improved config (default: %(default)s)"
     add("-o", "--output", metavar="FILE", default="tuned_config.json", help=text)
-    source.add_workers_arguments(parser)
-    source.add_cache_arguments(parser)
+    worker_flags.add_workers_arguments(parser)
+    cache_flags.add_cache_arguments(parser)
     source.add_trace_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Answer:
-    cache = source.chosen_cache(args)
+    cache = cache_flags.chosen_cache(args)
     if isinstance(cache, CacheSettings) and cache.token_bytes() is None:
         args.usage_error("a config needs the size of a token; give --model or --bytes-per-token")
     parse_warmup(args.first_part)
-    path = source.output_file(args)
+    path = outputs.output_file(args)
     trace, config = source.load_trace(args, cache, names_files=True)
     tuning = tune(
         trace,
         config,
         first_part=args.first_part,
         all_policies=args.all_policies,
-        workers=source.workers(args),
+        workers=worker_flags.workers(args),
     )
     with OutputFiles() as files:
         if tuning.is_improved:
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> Answer:
 
 def _config_file(tuning: Tuning, original: str | None) -> bytes:
     if original is None:
-        return source.runnable_config_bytes(tuning.tuned)
+        return outputs.runnable_config_bytes(tuning.tuned)
     return document_bytes(edited(read_json(original), load_config(original), tuning.tuned))
 
 

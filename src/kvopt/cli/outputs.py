@@ -1,0 +1,52 @@
+"""Where a command writes, checked before any long work."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from kvopt.config.cache_settings import CacheSettings
+from kvopt.config.documents import document_bytes
+from kvopt.config.replay import Config
+from kvopt.errors import InputError, warn
+from kvopt.files import require_file_name, require_writable_file, require_writable_folder
+from kvopt.trace.input_file import STDIN, STDIN_NAME
+
+
+def add_output_argument(add: Callable[..., object], text: str) -> None:
+    add("-o", "--output", metavar="DIR", help=f"{text} (with -c: in place of its folder)")
+
+
+def output_folder(
+    args: argparse.Namespace, cache: Config | CacheSettings, *, required: bool = False
+) -> Path | None:
+    """Without a config, files are written only with -o."""
+    folder = args.output or (cache.output_result_path if isinstance(cache, Config) else None)
+    if folder is None:
+        if required:
+            args.usage_error("these flags need a folder for their files; give one with -o")
+        return None
+    require_writable_folder(folder)
+    return Path(folder)
+
+
+def output_file(args: argparse.Namespace, *inputs: str | None) -> Path:
+    path = Path(args.output)
+    require_writable_file(path)
+    for name in filter(None, [*args.traces, args.config, *inputs]):
+        if path.resolve() == Path(name).resolve():
+            raise InputError(f"writing {path} would destroy an input; choose another name with -o")
+    return path
+
+
+def runnable_config_bytes(config: Config) -> bytes:
+    """A file for a config that was made from flags, which runs from any folder."""
+    for instance in config.instances:
+        require_file_name(instance.instance_id, f"{config.trace_file_path}: instance id")
+    names = (config.trace_file_path, *config.more_trace_files)
+    if STDIN_NAME in names:
+        warn("the config that was written reads its trace from standard input too")
+    first, *more = (STDIN if n == STDIN_NAME else str(Path(n).absolute()) for n in names)
+    config = msgspec.structs.replace(config, trace_file_path=first, more_trace_files=tuple(more))
+    return document_bytes(config)
