@@ -14,7 +14,7 @@ from kvopt.analysis.hit_rates import rows_by_instance
 from kvopt.analysis.planning.plan import plan
 from kvopt.analysis.shared_prefixes import SharedPrefix, hottest_prefixes
 from kvopt.analysis.timeline import Timeline, timeline
-from kvopt.analysis.workload import Workload, workload
+from kvopt.analysis.workload import WorkloadStats, workload_stats
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.config.hardware import Hardware
 from kvopt.config.units import parse_duration_ns
@@ -84,9 +84,8 @@ def _measure(
         "chosen": partial(_explain, cache, warmup),
         **{
             (size, policy): partial(_totals, cache.with_policy(policy, size), warmup)
-            for policy in reversed(
-                _CONTESTANTS
-            )  # the slow ones first, so that workers end together
+            # The slow ones first, so that workers end together.
+            for policy in reversed(_CONTESTANTS)
             for size in capacities
         },
         **{ttl: partial(curve_of, ttl=ttl) for ttl in ttls},
@@ -160,11 +159,11 @@ def _totals(cache: CacheSettings, warmup: str | None, trace: Trace) -> Totals:
 
 def _survey(
     cache: CacheSettings, warmup: str | None, trace: Trace
-) -> tuple[Workload, Totals, list[SharedPrefix]]:
+) -> tuple[WorkloadStats, Totals, list[SharedPrefix]]:
     results = replay(trace, cache, warmup=warmup)
     hot = [p for each in results.instances.values() for p in hottest_prefixes(each, _HOT_PREFIXES)]
     hot.sort(key=lambda prefix: -prefix.requests)
-    return workload(results), results.totals, hot[:_HOT_PREFIXES]
+    return workload_stats(results), results.totals, hot[:_HOT_PREFIXES]
 
 
 def _explain(

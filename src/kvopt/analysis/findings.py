@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kvopt.analysis.planning.result import Plan
 from kvopt.analysis.shared_prefixes import SharedPrefix
 from kvopt.analysis.timeline import Timeline
-from kvopt.analysis.workload import Workload
+from kvopt.analysis.workload import WorkloadStats
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.engine.results import Totals
 from kvopt.litehit.capacity_curve import CapacityCurve, CurvePoint
@@ -36,7 +36,7 @@ class Report:
     instance_ids: list[str]  # as the trace names them, before any are merged
     cache: CacheSettings  # with the chosen capacity
     warmup: str | None
-    workload: Workload
+    workload: WorkloadStats
     ceiling: Totals  # of a replay at unlimited capacity
     hot_prefixes: list[SharedPrefix]  # hottest first
     curve: CapacityCurve

@@ -13,7 +13,7 @@ from kvopt.analysis.hit_rates import rows_by_instance
 from kvopt.arrays import Columns
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.replay import Config
-from kvopt.config.trace_options import TraceOptions
+from kvopt.config.trace_options import DEFAULT_INSTANCE_ID, TraceOptions
 from kvopt.engine.replay import replay
 from kvopt.errors import InputError
 from kvopt.files import StrPath, require_file_name
@@ -93,7 +93,7 @@ def replay_pods(
 def _read(fleet: _Fleet, path: str) -> list[_Job]:
     # A raw log that names no instance is a pod named after its file.
     stem = Path(path).name.partition(".json")[0]
-    options = msgspec.structs.replace(fleet.options, instance_id=stem or "instance")
+    options = msgspec.structs.replace(fleet.options, instance_id=stem or DEFAULT_INSTANCE_ID)
     sizes = {"": fleet.cache.instances[0].block_size} if isinstance(fleet.cache, Config) else {}
     try:
         traces = split_by_instance(read_for_sizes(path, options, sizes))

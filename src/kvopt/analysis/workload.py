@@ -11,7 +11,7 @@ _PERCENTILES = (50, 90, 99, 100)
 
 
 @dataclass(frozen=True)
-class Workload:
+class WorkloadStats:
     """Of the requests after the warm-up, except the working set."""
 
     requests: int
@@ -23,14 +23,14 @@ class Workload:
     working_set_bytes: int | None
 
 
-def workload(unlimited: Results) -> Workload:
+def workload_stats(unlimited: Results) -> WorkloadStats:
     instances = unlimited.instances.values()
     times_ns = np.concatenate([i.timestamp_ns[i.warmup_reads :] for i in instances])
     lengths = np.concatenate([i.input_tokens[i.warmup_reads :] for i in instances])
     percentiles = np.percentile(lengths, _PERCENTILES, method="inverted_cdf")
     powers = np.frexp((lengths - 1).clip(0))[1]
     counts = np.bincount(powers).tolist()
-    return Workload(
+    return WorkloadStats(
         requests=unlimited.requests,
         input_tokens=unlimited.input_tokens,
         seconds=int(np.ptp(times_ns)) / SECOND_NS,

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from kvopt.config.units import GB, INT64_MAX, SECOND_NS
+from kvopt.config.units import GB, INT32_MAX, INT64_MAX, SECOND_NS
 from kvopt.errors import InputError
 
 MAX_TTL_SECONDS = INT64_MAX // SECOND_NS
-_INT32_MAX = 2**31 - 1
 
 
 class OnlineGroup(msgspec.Struct, frozen=True):
@@ -141,9 +140,9 @@ class OnlineInstance(msgspec.Struct, frozen=True):
         _check_names([specs.name for specs in self.location_spec_groups], "location_spec_groups")
         for specs in self.location_spec_groups:
             _check_names(specs.spec_names, f'spec_names of "{specs.name}"')
-        if not 0 < self.block_size <= _INT32_MAX:
+        if not 0 < self.block_size <= INT32_MAX:
             raise InputError("block_size must be the tokens in a block, from 1 to 2^31 - 1")
-        if not 0 <= self.linear_step <= _INT32_MAX:
+        if not 0 <= self.linear_step <= INT32_MAX:
             raise InputError("linear_step must be from 0 (full attention) to 2^31 - 1 blocks")
         if group.shared_group_quota:
             raise InputError(

@@ -11,7 +11,7 @@ from kvopt.config import tiers
 from kvopt.config.documents import load_document
 from kvopt.config.tiers import Storage, TierSpec, TierStrategy
 from kvopt.config.trace_options import BlockTokens, TraceOptions
-from kvopt.config.units import INT64_MAX, SECOND_NS
+from kvopt.config.units import INT32_MAX, INT64_MAX, SECOND_NS
 from kvopt.errors import InputError, warn
 from kvopt.files import StrPath, require_file_name
 
@@ -31,7 +31,7 @@ _SURELY_A_PERCENTAGE = 10
 
 class EvictionParams(msgspec.Struct, frozen=True, kw_only=True):
     eviction_mode: Annotated[int, msgspec.Meta(ge=GROUP_ROUGH, le=INSTANCE_PRECISE)]
-    eviction_batch_size_per_instance: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)] = 100
+    eviction_batch_size_per_instance: Annotated[int, msgspec.Meta(ge=1, le=INT32_MAX)] = 100
 
 
 class TraceReplay(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from kvopt.config.units import GB, INT64_MAX
+from kvopt.config.units import GB, INT32_MAX, INT64_MAX
 from kvopt.errors import suggestion
 
 UNTIERED_NAME = "shared"
@@ -13,7 +13,7 @@ UNTIERED_NAME = "shared"
 WriteMode = Literal["write_through", "cascading", "write_through_selective"]
 WRITE_MODES: tuple[WriteMode, ...] = get_args(WriteMode)
 
-_Threshold = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+_Threshold = Annotated[int, msgspec.Meta(ge=1, le=INT32_MAX)]
 
 
 class Storage(msgspec.Struct, frozen=True, kw_only=True):

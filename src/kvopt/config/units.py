@@ -8,6 +8,7 @@ from kvopt.errors import InputError
 
 GB = 2**30
 SECOND_NS = 10**9
+INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 
 _BYTE_UNITS = {"B": 1, "KB": 2**10, "MB": 2**20, "GB": GB, "TB": 2**40, "PB": 2**50}

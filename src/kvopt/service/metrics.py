@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from kvopt.errors import InputError
 from kvopt.service.registry import Registry
 from kvopt.service.settings import ServerSettings
-from kvopt.service.simulation import Report, Simulation
+from kvopt.service.simulation import PeriodicReport, Simulation
 from kvopt.service.status import Code, ServiceError, UnknownGroupError
 
 _Sample = tuple[str, dict[str, str], float]
@@ -143,7 +143,7 @@ class Metrics(Collector):
             yield from counts.samples()
 
 
-def _periodic_samples(simulation: Simulation, report: Report) -> Iterator[_Sample]:
+def _periodic_samples(simulation: Simulation, report: PeriodicReport) -> Iterator[_Sample]:
     summary, debug = report.summary, report.summary.debug_info
     labels = {"instance_id": summary.instance_id}
     for name, value in {

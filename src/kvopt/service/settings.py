@@ -9,17 +9,17 @@ from msgspec import Meta
 
 from kvopt.config.documents import convert_document, parse_json, read_json
 from kvopt.config.online import MAX_TTL_SECONDS
+from kvopt.config.units import INT32_MAX
 from kvopt.errors import InputError, suggestion, warn
 from kvopt.files import StrPath
 from kvopt.litehit.keyed import MAX_LIVE_KEYS
 
 _PREFIX = "kvcm_optimizer."
 _AGE_VARIABLE = "KVCM_HIT_AGE_BUCKET_THRESHOLDS"
-_INT32_MAX = 2**31 - 1
 
 _Port = Annotated[int, Meta(ge=0, le=65535)]  # 0 picks a free one
-_Count = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
-_AtMostInt32 = Annotated[int, Meta(le=_INT32_MAX)]
+_Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
+_AtMostInt32 = Annotated[int, Meta(le=INT32_MAX)]
 _Blocks = Annotated[int, Meta(ge=1, le=MAX_LIVE_KEYS)]
 _AgeSeconds = Annotated[int, Meta(ge=1, le=MAX_TTL_SECONDS)]
 

@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     entry_counts: list[int]
 
 
-class Report(NamedTuple):
+class PeriodicReport(NamedTuple):
     """What the periodic metrics show."""
 
     summary: InstanceSummary
@@ -50,7 +50,7 @@ class Simulation:
         self.instance = instance
         model = LinearAttention if instance.linear_step else FullAttention
         self.attention = model(group, instance, settings)
-        self.report: Report | None = None
+        self.report: PeriodicReport | None = None
         self._lock = threading.Lock()
         self._latest_by_client: dict[str, Outcome] = {}
         self._queries = self._blocks = self._input_tokens = 0
@@ -93,7 +93,7 @@ class Simulation:
     def renew_report(self) -> None:
         """Ends the interval that `mrc` is measured over, and starts the next."""
         with self._lock:
-            self.report = Report(
+            self.report = PeriodicReport(
                 self._summary(),
                 self.attention.take_mrc_bytes(),
                 self.attention.hit_age_counts(),

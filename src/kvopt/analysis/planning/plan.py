@@ -13,7 +13,7 @@ from kvopt.analysis.planning.layout import Layout, Setting, Shape
 from kvopt.analysis.planning.obstacles import obstacle
 from kvopt.analysis.planning.result import Plan, purchase
 from kvopt.analysis.planning.search import Search
-from kvopt.analysis.workload import workload
+from kvopt.analysis.workload import workload_stats
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.config.hardware import Hardware
 from kvopt.config.replay import Config
@@ -135,7 +135,7 @@ def _token_bytes(base: Config, hardware: Hardware) -> list[int]:
 
 
 def _priced_seconds(results: Results) -> float:
-    seconds = workload(results).seconds
+    seconds = workload_stats(results).seconds
     if not (seconds and results.input_tokens):
         raise InputError(
             f"the requests of {results.trace.source.name} span no time or hold no token, so they "

@@ -12,6 +12,7 @@ from kvopt.report.charts import drawing
 from kvopt.report.charts.drawing import HIT_RATE, Axis, Chart
 from kvopt.report.text import percent
 
+SHARES_OF_CEILING = (0.5, 0.9, 0.95, 0.99)
 _SAMPLES = 120
 _SMALLEST_SHARE_DRAWN = 1e-3
 _HEADROOM = 1.12
@@ -65,7 +66,7 @@ def curve_chart(curves: Sequence[CapacityCurve], labels: Sequence[str] = ()) -> 
         title = f"The highest ceiling is {ceiling}, with {curve_label(best)}"
         return Chart(title, note, drawing.layered(layers))
     marks, named = [], {}
-    for share in (0.5, 0.9, 0.95, 0.99):
+    for share in SHARES_OF_CEILING:
         point = first.for_share_of_ceiling(share)
         size = point.capacity_blocks or 0
         named[share] = short_capacity(size, first.block_bytes)

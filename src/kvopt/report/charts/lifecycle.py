@@ -79,10 +79,9 @@ def _histogram(hits: Int64s, subject: str) -> Chart:
     x = Axis(
         f"Hits in a stay ({_MOST_HITS_DRAWN} stands for any more)", low=-1, high=max(len(counts), 6)
     )
-    y = Axis("Stays (log scale)", ",.0f", is_log=True, low=0.5, high=2 * int(counts.max())).channel(
-        "y"
-    )
-    y["axis"]["values"] = [10**power for power in range(len(str(counts.max())))]
+    most = int(counts.max())
+    y = Axis("Stays (log scale)", ",.0f", is_log=True, low=0.5, high=2 * most).channel("y")
+    y["axis"]["values"] = [10**power for power in range(len(str(most)))]
     encoding = {
         "x": x.channel("low"),
         "x2": {"field": "high"},

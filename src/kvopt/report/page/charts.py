@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 
 from kvopt.analysis.findings import Contest, Report
-from kvopt.analysis.workload import Workload
+from kvopt.analysis.workload import WorkloadStats
 from kvopt.config.cache_settings import DEFAULT_POLICY
 from kvopt.report.charts.drawing import HIT_RATE, Axis, Chart, bar_spec
 from kvopt.report.page.headline import capacity_text
@@ -20,7 +20,7 @@ _SHORT_CAUSES = {
 }
 
 
-def prompt_chart(load: Workload) -> Chart:
+def prompt_chart(load: WorkloadStats) -> Chart:
     counts = load.prompts_by_length.items()
     shares = {f"{most // 2 + 1:,} to {most:,}": count / load.requests for most, count in counts}
     title = f"Half of the prompts have at most {load.prompt_tokens[50]:,} tokens"
