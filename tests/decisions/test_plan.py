@@ -224,6 +224,22 @@ def test_a_misspelt_limit_is_pointed_out(cli):
     assert 'did you mean "read_gb_per_s"' in cli("plan", save_cycle(), *FLAGS).err
 
 
+def test_a_config_as_the_source(cli):
+    save_hardware(tier("hbm", 1, 4))
+    group = builders.group(4, builders.instance(gpu_bytes_per_token=2**27))
+    config = builders.save_config(builders.config(group, trace_file_path=save_cycle()))
+    command = ("plan", "-c", config, "--hardware", "hardware.json", "--max-workers", 1)
+    assert "in GPU memory is not used" in cli(*command).err
+    assert "destroy an input" in cli(*command, "-o", "log.jsonl").error
+
+
+def test_a_plan_without_a_write_delay_can_be_replayed(cli):
+    save_hardware(tier("a", 1, 4))
+    found = cli("plan", save_cycle(), *FLAGS, "--write-delay", 0, "--json").json
+    replayed = cli("run", "-c", "planned_config.json", "--json").json
+    assert replayed["hit_tokens"] == found["hit_tokens"] > 0
+
+
 def test_refusals(cli):
     save_hardware(tier("a", 1, 4), tier("b", 1, 4))
     assert "--model" in cli("plan", save_cycle(), "--hardware", "hardware.json").error

@@ -31,10 +31,13 @@ def output_folder(
     return Path(folder)
 
 
-def output_file(args: argparse.Namespace, *inputs: str | None) -> Path:
+def output_file(
+    args: argparse.Namespace, cache: Config | CacheSettings, *inputs: str | None
+) -> Path:
     path = Path(args.output)
     require_writable_file(path)
-    for name in filter(None, [*args.traces, args.config, *inputs]):
+    traces = _trace_files(cache) if isinstance(cache, Config) else args.traces
+    for name in filter(None, [*traces, args.config, *inputs]):
         if path.resolve() == Path(name).resolve():
             raise InputError(f"writing {path} would destroy an input; choose another name with -o")
     return path
@@ -44,9 +47,22 @@ def runnable_config_bytes(config: Config) -> bytes:
     """A file for a config that was made from flags, which runs from any folder."""
     for instance in config.instances:
         require_file_name(instance.instance_id, f"{config.trace_file_path}: instance id")
-    names = (config.trace_file_path, *config.more_trace_files)
+    names = _trace_files(config)
     if STDIN_NAME in names:
         warn("the config that was written reads its trace from standard input too")
     first, *more = (STDIN if n == STDIN_NAME else str(Path(n).absolute()) for n in names)
     config = msgspec.structs.replace(config, trace_file_path=first, more_trace_files=tuple(more))
-    return document_bytes(config)
+    return document_bytes(loadable(config))
+
+
+def loadable(config: Config) -> Config:
+    """`--write-delay 0` is the one flag whose value a config file may not hold."""
+    if config.trace_replay.write_delay_ns != 0:
+        return config
+    warn("a config holds no write delay of 0, so the one that was written has the format's default")
+    replay = msgspec.structs.replace(config.trace_replay, write_delay_ns=None)
+    return msgspec.structs.replace(config, trace_replay=replay)
+
+
+def _trace_files(config: Config) -> tuple[str, ...]:
+    return config.trace_file_path, *config.more_trace_files

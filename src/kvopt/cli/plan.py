@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> Answer:
     if isinstance(cache, CacheSettings):
         check_request(cache, hardware, target, args.budget, args.max_replays)
     parse_warmup(args.warmup)
-    path = outputs.output_file(args, args.hardware)
+    path = outputs.output_file(args, cache, args.hardware)
     trace, settings = source.load_with_settings(args, cache)
     found = plan(
         trace,

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> Answer:
     if hardware and isinstance(cache, CacheSettings):
         check_request(cache, hardware)
     parse_warmup(args.warmup)
-    path = outputs.output_file(args, args.hardware)
+    path = outputs.output_file(args, cache, args.hardware)
     trace, settings = source.load_with_settings(args, cache)
     report = build_report(
         trace,

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> Answer:
     if isinstance(cache, CacheSettings) and cache.token_bytes() is None:
         args.usage_error("a config needs the size of a token; give --model or --bytes-per-token")
     parse_warmup(args.first_part)
-    path = outputs.output_file(args)
+    path = outputs.output_file(args, cache)
     trace, config = source.load_trace(args, cache, names_files=True)
     tuning = tune(
         trace,
@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> Answer:
 def _config_file(tuning: Tuning, original: str | None) -> bytes:
     if original is None:
         return outputs.runnable_config_bytes(tuning.tuned)
-    return document_bytes(edited(read_json(original), load_config(original), tuning.tuned))
+    tuned = outputs.loadable(tuning.tuned)
+    return document_bytes(edited(read_json(original), load_config(original), tuned))
 
 
 def _text(tuning: Tuning) -> str:

@@ -11,7 +11,7 @@ from kvopt.config.replay import Config, GroupConfig, InstanceConfig, Routing, Tr
 from kvopt.config.tiers import Storage
 from kvopt.config.trace_options import TraceOptions
 from kvopt.config.units import GB, SECOND_NS, parse_duration_ns, parse_size
-from kvopt.errors import InputError
+from kvopt.errors import InputError, warn
 
 DEFAULT_POLICY = "prefix_lru"
 
@@ -104,6 +104,11 @@ def settings_of(config: Config) -> CacheSettings:
     sizes = {instance.bytes_per_token for instance in config.instances}
     if len(sizes) > 1:
         raise InputError("the config's instances differ in bytes_per_token; take one at a time")
+    if any(instance.gpu_bytes_per_token for instance in config.instances):
+        warn(
+            "the config's larger size of a token in GPU memory is not used; to count the copies "
+            "of tensor parallelism, give the TRACE with --model and --tp"
+        )
     replay = config.trace_replay
     return CacheSettings(
         bytes_per_token=sizes.pop(),
