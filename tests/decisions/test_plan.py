@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import re
 from pathlib import Path
 
 import builders
@@ -246,3 +247,42 @@ def test_refusals(cli):
     assert "several tiers" in cli("plan", "log.jsonl", *FLAGS, "--policy", "vllm").error
     assert "destroy an input" in cli("plan", "log.jsonl", *FLAGS, "-o", "hardware.json").error
     assert "no rate to price" in cli("plan", save_cycle(requests=1), *FLAGS).error
+
+
+def test_a_step_that_is_not_feasible_names_the_limit(cli):
+    save_hardware(tier("dram", 1, 2, least=2), tier("ssd", 0.1, 4, step=4, read_gb_per_s=1e-3))
+    lines = cli("plan", save_cycle(), *FLAGS).out.splitlines()
+    assert any(re.fullmatch("ssd at 4 GB .* ssd read_gb_per_s", line) for line in lines)
+    assert any(re.fullmatch("That loses 2.00 .* but is below min_gb.", line) for line in lines)
+
+
+def test_max_gb_is_not_blamed_before_it_is_tried(cli):
+    cli("generate", "-o", "chat.jsonl", "--requests", 100)
+    save_hardware(tier("dram", 1, 10_000, step=100))
+    flags = ("plan", "chat.jsonl", *FLAGS, "--target-hit-rate", 0.6, "--max-replays", 1, "--json")
+    assert cli(*flags, "--policy", "fifo").json["hit_rate"] >= 0.6
+    assert "max_gb and the TTL allow" in cli(*flags, "--ttl", "1s").json["obstacle"]
+
+
+def test_warns_if_an_idle_tail_lowers_the_rate(cli):
+    save_hardware(tier("dram", 1, 2))
+    rows = [mooncake([n % 4], 16, 10_000 * n) for n in range(20)]
+    assert cli("plan", save_rows(rows), *FLAGS, "--json").json["warnings"] == []
+    late = save_rows([*rows, mooncake([0], 16, 4_000_000)])
+    assert "80% of the requests come within 4%" in cli("plan", late, *FLAGS).err
+
+
+def test_per_instance_goes_with_a_config(cli):
+    save_hardware(tier("dram", 1, 2))
+    builders.save_trace([builders.request(1, instance=name) for name in "abab"])
+    members = [builders.instance(name) for name in "ab"]
+    path = builders.save_config(builders.config(builders.group(2, *members)))
+    flags = ("plan", "-c", path, "--hardware", "hardware.json", "--json")
+    assert cli(*flags).json["cache_count"] == 1
+    assert cli(*flags, "--per-instance").json["cache_count"] == 2
+
+
+def test_a_short_search_never_loses_to_buying_nothing(cli):
+    save_hardware(tier("dram", 1, 8))
+    found = cli("plan", save_cycle(), *FLAGS, "--write-delay", "1h", "--max-replays", 1, "--json")
+    assert (found.json["storage_cost"], found.json["saving"]) == (0, 0)

@@ -4,10 +4,11 @@ import shutil
 from collections import Counter
 
 import pytest
-from builders import mooncake, request, save_rows, save_trace
+from builders import get, mooncake, request, save_rows, save_trace, write
 
 import kvopt
 from kvopt.analysis.shared_prefixes import hottest_prefixes
+from kvopt.report.page.headline import headline
 from kvopt.report.page.sections import sections
 
 HOSTILE = "</script><b>x"
@@ -102,7 +103,7 @@ def test_a_write_delay_lowers_the_ceiling_that_is_told(cli):
         "report", "trace.jsonl", "--block-size", 16, "--write-delay", "2500ms", "--json"
     ).json
     assert found["ceiling_hit_rate"] == 0.25
-    assert "75.00% that is possible if" in found["headline"][1]
+    assert "at once, the ceiling would be 75.00%" in found["headline"][1]
     assert found["misses"]["not_yet_written"] == 32
 
 
@@ -154,3 +155,31 @@ class TestInABrowser:
         text = opened().locator("body").inner_text()
         assert "The ceiling is 0%" in text
         assert "nan" not in text.lower()
+
+
+def test_partial_blocks_leave_out_the_policies_that_refuse_them(cli):
+    trace = kvopt.read_trace(save_rows([mooncake([1, 2], 600, ms) for ms in (0, 1000)]))
+    report = kvopt.build_report(trace, kvopt.CacheSettings(partial_blocks=True))
+    assert report.ceiling.hit_tokens == 600
+    assert {"prefix_lru", "vllm", "sglang"} & set(report.contests[0].totals) == {"prefix_lru"}
+    assert sections(report)
+
+
+def test_all_policies_get_the_same_room_under_tensor_parallelism(trace):
+    def report(policy):
+        cache = kvopt.CacheSettings(model="qwen3-32b", tp=16, policy=policy)
+        return kvopt.build_report(kvopt.read_trace(trace), cache, capacity="4GB")
+
+    on_host, on_gpu = report("prefix_lru"), report("vllm")
+    assert on_gpu.enough.capacity_bytes == 2 * on_host.enough.capacity_bytes
+    for each in (on_host, on_gpu):
+        totals = each.contests[0].totals
+        assert totals["vllm"].hit_rate == pytest.approx(totals["prefix_lru"].hit_rate, abs=0.005)
+
+
+def test_no_size_is_told_for_reuse_that_the_curve_cannot_see(cli):
+    path = save_trace([write(1, 2, seconds=1), get(1, 2, seconds=2)])
+    trace = kvopt.read_trace(path, kvopt.TraceOptions(block_size=16))
+    ceiling, size, _ = headline(kvopt.build_report(trace))
+    assert "100.00%" in ceiling
+    assert "kvopt tradeoff" in size

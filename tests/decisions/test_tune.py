@@ -83,3 +83,19 @@ def test_never_lets_a_cache_outgrow_its_capacity(cli):
     save_trace(cycle(50, 400))
     found = cli("tune", "-c", save_config(config(group(40))), "--all-policies", "--json").json
     assert found["first_part"]["hit_rate_after"] <= 40 / 50 * 150 / 200
+
+
+def test_leaving_a_gpu_policy_does_not_add_room(cli):
+    save_trace(cycle(6, 60))  # 16 ranks hold each block twice: 32 MB are four blocks, not eight
+    flags = ("trace.jsonl", "--block-size", 16, "--model", "qwen3-32b", "--tp", 16)
+    found = cli("tune", *flags, "--policy", "vllm", "--capacity", "32MB", "--json").json
+    assert found["improved"]
+    (member,) = cli("run", "-c", "tuned_config.json", "--json").json["instances"]
+    assert member["tiers"][0]["capacity_blocks"] == 4
+
+
+def test_never_writes_over_the_configs_trace(cli):
+    save_trace(cycle(6, 60))
+    path = save_config(config(group([3, 4])))
+    assert "would destroy an input" in cli("tune", "-c", path, "-o", "trace.jsonl").error
+    assert cli("tune", "-c", path, "-o", "-").status == 2

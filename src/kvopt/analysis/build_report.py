@@ -1,6 +1,7 @@
 """Runs the analyses that a report is made of."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,12 +18,12 @@ from kvopt.analysis.timeline import Timeline, timeline
 from kvopt.analysis.workload import WorkloadStats, workload_stats
 from kvopt.config.cache_settings import DEFAULT_POLICY, CacheSettings
 from kvopt.config.hardware import Hardware
-from kvopt.config.units import parse_duration_ns
+from kvopt.config.units import format_capacity, parse_duration_ns
 from kvopt.engine.replay import replay
 from kvopt.engine.results import Totals
-from kvopt.errors import collected_warnings, warn
+from kvopt.errors import InputError, collected_warnings, warn
 from kvopt.litehit.capacity_curve import CapacityCurve
-from kvopt.policies.names import POLICY_NAMES
+from kvopt.policies.names import POLICY_NAMES, check_policies
 from kvopt.trace.configured import as_config, fitted
 from kvopt.trace.schedule import make_schedule
 from kvopt.trace.trace import Trace
@@ -32,8 +33,6 @@ _TIGHT_SHARE = 0.5
 _TTLS = ("1s", "10s", "30s", "1m", "2m", "5m", "10m", "30m", "1h", "6h", "1d")
 _BLOCK_FACTORS = (4, 16)
 _HOT_PREFIXES = 8
-# Without a TTL, `ttl` is `lru`.
-_CONTESTANTS = tuple(name for name in POLICY_NAMES if name != "ttl")
 
 _Task = Callable[[Trace], Any]
 
@@ -72,20 +71,29 @@ def _measure(
     instance_ids, trace = trace.instance_ids, fitted(trace, as_config(trace, cache))
     if cache.partial_blocks:
         warn("the curves count full blocks only; the replays count partial ones too")
+    if trace.source.format == "weka" and not trace.source.options.concurrency:
+        warn("all conversations start at once, which decides the size needed; see --concurrency")
+    if cache.token_bytes() != cache.with_policy(DEFAULT_POLICY).token_bytes():
+        cache = replace(cache, gpu_memory=True)  # as its policy implies, for the other figures too
     plain = replace(cache.with_policy(DEFAULT_POLICY), partial_blocks=False)
     curve_of = partial(capacity_curve, cache=plain, warmup=warmup)
     curve = curve_of(trace)
     capacities = _capacities(curve, capacity or cache.capacity)
     cache = replace(cache, capacity=capacities[0])
+    if cache.tp and (blocks := curve.at(cache.capacity).capacity_blocks) is not None:
+        capacities[0] = f"{blocks}blocks"  # in bytes, the GPU pools would compete with less room
+    contestants = _contestants(cache)
     span_ns = int(np.ptp(trace.timestamp_ns))
     ttls = [ttl for ttl in _TTLS if parse_duration_ns(ttl) <= span_ns]
     tasks: dict[object, _Task] = {
         "unlimited": partial(_survey, cache.with_policy(DEFAULT_POLICY), warmup),
         "chosen": partial(_explain, cache, warmup),
         **{
-            (size, policy): partial(_totals, cache.with_policy(policy, size), warmup)
+            (size, policy): partial(
+                _totals, cache.with_policy(policy, size), warmup, _size_text(curve, size)
+            )
             # The slow ones first, so that workers end together.
-            for policy in reversed(_CONTESTANTS)
+            for policy in reversed(contestants)
             for size in capacities
         },
         **{ttl: partial(curve_of, ttl=ttl) for ttl in ttls},
@@ -106,7 +114,7 @@ def _measure(
         ttl_curves={ttl: done[ttl] for ttl in ttls},
         block_size_curves=[curve, *(done[factor] for factor in _BLOCK_FACTORS)],
         contests=[
-            Contest(size, {policy: done[size, policy] for policy in _CONTESTANTS}, is_bound)
+            Contest(size, {policy: done[size, policy] for policy in contestants}, is_bound)
             for size in capacities
         ],
         totals=totals,
@@ -130,6 +138,21 @@ def _capacities(curve: CapacityCurve, asked: str) -> list[str]:
     return [chosen, f"{tight}blocks"] if is_roomy else [chosen]
 
 
+def _contestants(cache: CacheSettings) -> list[str]:
+    """The policies that can honour the settings. Without a TTL, `ttl` is `lru`."""
+    names = []
+    for name in POLICY_NAMES:
+        with suppress(InputError), collected_warnings():
+            check_policies(cache.with_policy(name).sample_config())
+            names.append(name)
+    return [name for name in names if name != "ttl"]
+
+
+def _size_text(curve: CapacityCurve, capacity: str) -> str:
+    point = curve.at(capacity)
+    return format_capacity(point.capacity_blocks, point.capacity_bytes)
+
+
 def _writes_at_once(trace: Trace, cache: CacheSettings) -> bool:
     return make_schedule(trace, as_config(trace, cache)).writes_are_immediate()
 
@@ -149,11 +172,11 @@ def _run(trace: Trace, task: _Task) -> Any:
     return task(trace)
 
 
-def _totals(cache: CacheSettings, warmup: str | None, trace: Trace) -> Totals:
+def _totals(cache: CacheSettings, warmup: str | None, size_text: str, trace: Trace) -> Totals:
     with collected_warnings() as warnings:
         totals = replay(trace, cache, warmup=warmup).totals
     for message in warnings:
-        warn(f"{cache.policy} at {cache.capacity}: {message}")
+        warn(message if cache.policy in message else f"{cache.policy} at {size_text}: {message}")
     return totals
 
 

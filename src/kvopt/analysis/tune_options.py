@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kvopt.config.replay import Config, GroupConfig
-from kvopt.config.tiers import WRITE_MODES, TierFlow
+from kvopt.config.tiers import WRITE_MODES, Storage, TierFlow
 from kvopt.config.variants import group_with_policy
 from kvopt.policies.names import ENGINE_POLICIES, REFERENCE_POLICIES
 
@@ -44,7 +44,12 @@ def _policy_changes(policies: tuple[str, ...], span_seconds: float) -> Iterator[
 
 
 def _with_policy(policy: str, params: dict[str, Any], ttl: int, group: GroupConfig) -> GroupConfig:
-    return replace(group_with_policy(group, policy, params), default_block_ttl_seconds=ttl)
+    changed = replace(group_with_policy(group, policy, params), default_block_ttl_seconds=ttl)
+    has_copies = any(instance.gpu_bytes_per_token for instance in group.instances)
+    if has_copies and group.tiers()[0].is_gpu_memory and not changed.tiers()[0].is_gpu_memory:
+        # Only the old policy said that this is GPU memory. Forgetting it would add room.
+        return replace(changed, storages=(Storage(unique_name="hbm"),))
+    return changed
 
 
 def _edge_changes(edge: int) -> Iterator[Change]:

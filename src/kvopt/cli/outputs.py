@@ -34,6 +34,8 @@ def output_folder(
 def output_file(
     args: argparse.Namespace, cache: Config | CacheSettings, *inputs: str | None
 ) -> Path:
+    if args.output == "-":
+        args.usage_error("-o needs a file's name; the answer itself goes to standard output")
     path = Path(args.output)
     require_writable_file(path)
     traces = _trace_files(cache) if isinstance(cache, Config) else args.traces

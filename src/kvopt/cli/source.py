@@ -1,6 +1,7 @@
 """The flags that say which trace to read, alike in every command."""
 
 import argparse
+from dataclasses import replace
 
 from kvopt.cli.reading import add_reading_arguments, trace_options
 from kvopt.config.cache_settings import CacheSettings, settings_of
@@ -62,5 +63,5 @@ def load_with_settings(
         if set(trace.instance_ids) - {instance.instance_id for instance in cache.instances}:
             raise InputError(f"{args.config} leaves out instances of its trace; give the TRACE")
         warn(f"the capacities and policies of {args.config} play no part in this command")
-        return trace, settings
+        return trace, replace(settings, routing=args.routing or settings.routing)
     return read_trace(args.traces, trace_options(args)), cache

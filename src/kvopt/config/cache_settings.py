@@ -103,7 +103,10 @@ def settings_of(config: Config) -> CacheSettings:
     """A config's size of a token and its timing, without its capacities and policies."""
     sizes = {instance.bytes_per_token for instance in config.instances}
     if len(sizes) > 1:
-        raise InputError("the config's instances differ in bytes_per_token; take one at a time")
+        raise InputError(
+            "the config's instances differ in bytes_per_token, and this command takes one size; "
+            "in place of -c, give the TRACE and --bytes-per-token"
+        )
     if any(instance.gpu_bytes_per_token for instance in config.instances):
         warn(
             "the config's larger size of a token in GPU memory is not used; to count the copies "

@@ -13,19 +13,21 @@ def plan_text(plan: Plan) -> str:
 
 
 def plan_sentences(plan: Plan) -> list[str]:
-    proof = "no other layout is better" if plan.is_exhaustive else "the grid has many more"
-    method = f"Replayed {plan.replays:,} layouts; {proof}."
+    proof = "no other layout is better" if plan.is_exhaustive else "an untried one could be better"
+    method = f"Replayed {plan.replays:,} layout{'s' * (plan.replays != 1)}; {proof}."
     if plan.best is None:
         return [f"No plan {_goal(plan)}: {plan.obstacle}."] + [method] * (not plan.is_exhaustive)
     best, saving = plan.best, plan.no_cache_cost - plan.best.total_cost
     each = f" for each of {plan.cache_count:,} instances" if plan.cache_count > 1 else ""
+    # Otherwise the lowest total cost would have been that of no cache.
+    is_forced = saving < 0 and plan.target_hit_rate is None and plan.budget is None
     return [
         f"Buy {_sizes(best)}{each}: hit rate {percent(best.hit_rate)}, "
         f"of a ceiling of {percent(plan.ceiling_hit_rate)}.",
         f"A month costs {_money(best.total_cost)}: storage {_money(best.storage_cost)} "
         f"and recompute {_money(best.recompute_cost)}.",
         f"That {'saves' if saving >= 0 else 'loses'} {_money(abs(saving))} against no cache, "
-        f"which costs {_money(plan.no_cache_cost)}.",
+        f"which costs {_money(plan.no_cache_cost)}{' but is below min_gb' * is_forced}.",
         method,
     ]
 
@@ -50,7 +52,7 @@ def plan_tables(plan: Plan) -> dict[str, Table]:
             f"{100 * (step.hit_rate - best.hit_rate):+.2f} points",
             f"{step.storage_cost - best.storage_cost:+,.2f}",
             f"{step.total_cost - best.total_cost:+,.2f}",
-            "yes" if step.is_feasible else "no",
+            _exceeded(step) or "none",
         )
         for name, step in plan.one_more_step.items()
     ]
@@ -64,7 +66,9 @@ def plan_tables(plan: Plan) -> dict[str, Table]:
     ]
     tables = {
         "The tiers (GB/s in the busiest minute)": tiers,
-        "One more step": Table(("Tier", "Hit rate", "Storage", "Total cost", "Feasible"), steps),
+        "One more step": Table(
+            ("Tier", "Hit rate", "Storage", "Total cost", "Limits exceeded"), steps
+        ),
         "Runners-up": Table(("Layout", "Hit rate", "Storage", "Total cost"), others),
     }
     return {title: each for title, each in tables.items() if each.rows}
@@ -116,6 +120,10 @@ def _tier_row(tier: TierPurchase) -> tuple[str, ...]:
         percent(tier.hit_rate),
         *(f"{rate:,.2f}" for rate in rates),
     )
+
+
+def _exceeded(purchase: Purchase) -> str:
+    return ", ".join(f"{t.name} {field}" for t in purchase.tiers for field in t.exceeded_limits)
 
 
 def _gb(size_gb: float) -> str:

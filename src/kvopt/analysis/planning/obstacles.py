@@ -16,7 +16,9 @@ def obstacle(goal: Goal, tried: list[Purchase]) -> str:
     enough = [each for each in tried if each.hit_rate >= target]
     if not enough:
         most = max(each.hit_rate for each in tried)
-        return f"the tiers' max_gb allow {most:.2%}, though the trace's ceiling is {ceiling:.2%}"
+        has_ttl = goal.setting.base.instance_groups[0].default_block_ttl_seconds > 0
+        limits = "the tiers' max_gb" + " and the TTL" * has_ttl
+        return f"{limits} allow {most:.2%}, though the trace's ceiling is {ceiling:.2%}"
     overloads = min((_overloads(goal, each) for each in enough), key=max)
     text = "the nearest layout needs " + ", and ".join(words for _, words in overloads)
     rates = [each.hit_rate for each in tried if each.is_feasible]

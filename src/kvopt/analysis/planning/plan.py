@@ -33,6 +33,7 @@ _WORK = 400_000_000
 _WORK_PER_EVENT, _WORK_PER_REPLAY = 30, 100_000
 _LEAST_REPLAYS = 40
 _LAST_CLIMBS = 3
+_BULK, _LEAST_BUSY_SHARE = (0.1, 0.9), 0.2
 
 
 def plan(
@@ -65,6 +66,10 @@ def plan(
     with open_pool(trace, workers) as pool, progress.task("Planning", max_replays) as advance:
         search = Search(goal, estimator, pool, advance)
         search.run(max_replays)
+        if target_hit_rate is None and not any(offer.min_gb for offer in hardware.tiers):
+            search.confirm([Layout(Shape((), ()), (0,) * len(hardware.tiers))])  # buying nothing
+        if not (search.ranking() or search.is_exhaustive):  # before max_gb is blamed
+            search.confirm([_largest(hardware)])
         for _ in range(_LAST_CLIMBS):  # one more step can win if the search was cut short
             ranking = search.ranking()
             larger = _one_step_larger(ranking[0], hardware) if ranking else {}
@@ -86,6 +91,7 @@ def plan(
         is_exhaustive=search.is_exhaustive,
     )
     _warn_if_never_full(found, unlimited)
+    _warn_if_mostly_idle(unlimited)
     return found
 
 
@@ -149,6 +155,12 @@ def _affordable_replays(trace: Trace) -> int:
     return max(_LEAST_REPLAYS, _WORK // work)
 
 
+def _largest(hardware: Hardware) -> Layout:
+    steps = tuple(offer.size_count - 1 for offer in hardware.tiers)
+    tiers = tuple(n for n, offer in enumerate(hardware.tiers) if offer.size_gb(steps[n]))
+    return Layout(Shape(tiers, tuple("cascading" for _ in tiers[1:])), steps)
+
+
 def _one_step_larger(layout: Layout, hardware: Hardware) -> dict[str, Layout]:
     """By tier. One that was dropped joins by cascading, which adds the most room."""
     larger, shape = {}, layout.shape
@@ -167,4 +179,15 @@ def _warn_if_never_full(found: Plan, unlimited: Results) -> None:
         warn(
             "this plan keeps nearly all that the trace ever reuses; reuse over longer times than "
             "the trace covers could justify more storage, so try a longer trace too"
+        )
+
+
+def _warn_if_mostly_idle(results: Results) -> None:
+    instances = results.instances.values()
+    times_ns = np.concatenate([each.timestamp_ns[each.warmup_reads :] for each in instances])
+    busy_share = np.ptp(np.quantile(times_ns - times_ns.min(), _BULK)) / np.ptp(times_ns)
+    if busy_share < _LEAST_BUSY_SHARE:
+        warn(
+            f"80% of the requests come within {busy_share:.0%} of the trace's time; recompute is "
+            "priced at the mean rate, so a cache is worth more if the busy part is your usual load"
         )

@@ -19,25 +19,32 @@ def headline(report: Report) -> list[str]:
             "No capacity helps, so buy no cache for this traffic.",
             "No policy helps either.",
         ]
-    enough, contest = report.enough, report.contests[0]
-    size = capacity_text(report, f"{enough.capacity_blocks}blocks")
-    each = " for each instance" if report.cache.routing == "by_id" else ""
-    reach = "reaches 95% of that"
-    if curve.ceiling.hit_tokens != ceiling.hit_tokens:
-        reach = (
-            f"reaches 95% of the {percent(curve.ceiling.hit_rate)} that is possible if each "
-            "request's full blocks are stored at once"
-        )
+    contest = report.contests[0]
     best, usual = contest.totals[contest.winner], contest.totals[DEFAULT_POLICY]
     rival = f", against {percent(usual.hit_rate)} for the usual {DEFAULT_POLICY}"
     return [
         f"The ceiling is {percent(ceiling.hit_rate)}: "
         "even an unlimited cache hits no more of the input tokens.",
-        f"An LRU cache of {size}{each} {reach}, a hit rate of {percent(enough.hit_rate)}.",
+        _size_sentence(report),
         f"At {capacity_text(report, contest.capacity)} the best policy that an engine could run is "
         f"{contest.winner}, with {percent(best.hit_rate)}"
         f"{rival if contest.winner != DEFAULT_POLICY else ''}.",
     ]
+
+
+def _size_sentence(report: Report) -> str:
+    enough, ideal = report.enough, report.curve.ceiling
+    if not ideal.hit_tokens:
+        return "The one-pass curve sees none of this reuse, so find the size with kvopt tradeoff."
+    size = capacity_text(report, f"{enough.capacity_blocks}blocks")
+    each = " for each instance" if report.cache.routing == "by_id" else ""
+    if ideal.hit_tokens == report.ceiling.hit_tokens:
+        rate = percent(enough.hit_rate)
+        return f"An LRU cache of {size}{each} reaches 95% of that, a hit rate of {rate}."
+    return (
+        "If each request stored just its full blocks, at once, the ceiling would be "
+        f"{percent(ideal.hit_rate)}, and an LRU cache of {size}{each} would reach 95% of that."
+    )
 
 
 def capacity_text(report: Report, capacity: str) -> str:

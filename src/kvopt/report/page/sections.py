@@ -67,31 +67,44 @@ def _workload(report: Report, commands: Commands) -> Section:
         ("Requests", load.requests),
         ("Input tokens", load.input_tokens),
         ("Duration", format_duration(load.seconds * SECOND_NS)),
-        ("Requests a second", f"{load.requests / load.seconds:,.2f}" if load.seconds else "-"),
-        ("Tokens a second", round(load.input_tokens / load.seconds) if load.seconds else "-"),
+        ("Requests a second", _per_second(load.requests, load.seconds)),
+        ("Tokens a second", _per_second(load.input_tokens, load.seconds)),
         ("Prompt: median, P90", f"{median:,}, {p90:,}"),
         ("Prompt: P99, longest", f"{p99:,}, {longest:,}"),
         ("Working set", format_capacity(load.working_set_blocks, load.working_set_bytes)),
-    ]
-    prefixes = [
-        (
-            prefix.instance_id,
-            prefix.tokens,
-            prefix.requests,
-            percent(prefix.requests / load.requests),
-        )
-        for prefix in report.hot_prefixes
     ]
     figures = [
         Figure("The traffic", Table(("Quantity", "Value"), facts), commands.report()),
         _drawn(charts.prompt_chart(load), commands.report()),
     ]
-    if prefixes:
-        table = Table(("Instance", "Tokens", "Requests", "Share"), prefixes)
+    if report.hot_prefixes:
+        table = _prefix_table(report)
         figures.append(Figure("The hottest shared prefixes", table, commands.report()))
     if report.curve.ceiling.hit_tokens:
         figures.append(_drawn(charts.reuse_chart(report), commands.curve(ttl=[*report.ttl_curves])))
     return Section("The workload", figures)
+
+
+def _per_second(count: int, seconds: float) -> str:
+    if not seconds:
+        return "-"
+    rate = count / seconds
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+def _prefix_table(report: Report) -> Table:
+    # Instances that share a cache were merged, and the name that they got is none of the trace's.
+    has_names = report.cache.routing == "by_id"
+    rows = [
+        (
+            prefix.instance_id if has_names else rank,
+            prefix.tokens,
+            prefix.requests,
+            percent(prefix.requests / report.workload.requests),
+        )
+        for rank, prefix in enumerate(report.hot_prefixes, 1)
+    ]
+    return Table(("Instance" if has_names else "Rank", "Tokens", "Requests", "Share"), rows)
 
 
 def _capacity(report: Report, commands: Commands) -> Section:
@@ -111,8 +124,9 @@ def _capacity(report: Report, commands: Commands) -> Section:
         ttls = list(short)[-_TTLS_DRAWN:]
         figures += [_ttl_figure(report, ttls, commands)] if ttls else []
         figures.append(replace(_block_size_figure(report, commands), is_wide=not ttls))
-    command = commands.chosen(draw_chart=True, output="out")
-    figures.append(_drawn(windowed_chart(report.timeline), command, is_wide=True))
+    if report.ceiling.hit_tokens:
+        command = commands.chosen(draw_chart=True, output="out")
+        figures.append(_drawn(windowed_chart(report.timeline), command, is_wide=True))
     return Section("Capacity, policy and settings", figures)
 
 
