@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -68,8 +69,12 @@ def require_writable_folder(folder: StrPath) -> None:
         ) from error
 
 
-def require_writable_file(path: StrPath) -> None:
+def require_writable_file(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     target = Path(path)
+    if any(target.resolve() == Path(name).resolve() for name in inputs):
+        raise InputError(
+            f"{path} is also an input, which writing would destroy; choose another name"
+        )
     # Publishing renames over the target, which would destroy a device or a pipe.
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file; choose another name")

@@ -231,7 +231,7 @@ def test_a_config_as_the_source(cli):
     config = builders.save_config(builders.config(group, trace_file_path=save_cycle()))
     command = ("plan", "-c", config, "--hardware", "hardware.json", "--max-workers", 1)
     assert "in GPU memory is not used" in cli(*command).err
-    assert "destroy an input" in cli(*command, "-o", "log.jsonl").error
+    assert "is also an input" in cli(*command, "-o", "log.jsonl").error
 
 
 def test_a_plan_without_a_write_delay_can_be_replayed(cli):
@@ -245,7 +245,7 @@ def test_refusals(cli):
     save_hardware(tier("a", 1, 4), tier("b", 1, 4))
     assert "--model" in cli("plan", save_cycle(), "--hardware", "hardware.json").error
     assert "several tiers" in cli("plan", "log.jsonl", *FLAGS, "--policy", "vllm").error
-    assert "destroy an input" in cli("plan", "log.jsonl", *FLAGS, "-o", "hardware.json").error
+    assert "is also an input" in cli("plan", "log.jsonl", *FLAGS, "-o", "hardware.json").error
     assert "no rate to price" in cli("plan", save_cycle(requests=1), *FLAGS).error
 
 

@@ -98,7 +98,7 @@ def test_a_capacity_is_a_finite_number(query, capacity):
 
 def test_the_facts_are_never_overwritten(cli):
     Path("facts.csv").write_text(GOOD)
-    assert "is the facts file" in cli("litehit", "query", "facts.csv", "./facts.csv", 1).error
+    assert "is also an input" in cli("litehit", "query", "facts.csv", "./facts.csv", 1).error
     assert "cannot read gone.csv" in cli("litehit", "query", "gone.csv", "facts.csv", 1).error
     assert Path("facts.csv").read_text() == GOOD
 

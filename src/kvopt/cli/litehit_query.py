@@ -5,13 +5,12 @@ kvopt litehit query out/litehit_facts.csv hits.jsonl 100 400 1600 -1
 
 import argparse
 import math
-from pathlib import Path
 
 import msgspec
 
 from kvopt.cli.answer import Answer
 from kvopt.errors import InputError
-from kvopt.files import OutputFiles
+from kvopt.files import OutputFiles, require_writable_file
 from kvopt.litehit.facts_file import read_facts
 from kvopt.litehit.query import FactsQuery
 from kvopt.report.text import percent, printable, table
@@ -27,8 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Answer:
     query = FactsQuery([_capacity_gb(text) for text in args.capacities])
-    if Path(args.output).resolve() == Path(args.facts).resolve():
-        raise InputError(f"{args.output} is the facts file; choose another name for the output")
+    require_writable_file(args.output, [args.facts])
     encode = msgspec.json.Encoder().encode_lines
     with OutputFiles() as files, files.stage(args.output).open("wb") as file:
         file.writelines(map(encode, query.answers(read_facts(args.facts))))

@@ -9,7 +9,7 @@ import msgspec
 from kvopt.config.cache_settings import CacheSettings
 from kvopt.config.documents import document_bytes
 from kvopt.config.replay import Config
-from kvopt.errors import InputError, warn
+from kvopt.errors import warn
 from kvopt.files import require_file_name, require_writable_file, require_writable_folder
 from kvopt.trace.input_file import STDIN, STDIN_NAME
 
@@ -36,13 +36,9 @@ def output_file(
 ) -> Path:
     if args.output == "-":
         args.usage_error("-o needs a file's name; the answer itself goes to standard output")
-    path = Path(args.output)
-    require_writable_file(path)
     traces = _trace_files(cache) if isinstance(cache, Config) else args.traces
-    for name in filter(None, [*traces, args.config, *inputs]):
-        if path.resolve() == Path(name).resolve():
-            raise InputError(f"writing {path} would destroy an input; choose another name with -o")
-    return path
+    require_writable_file(args.output, filter(None, [*traces, args.config, *inputs]))
+    return Path(args.output)
 
 
 def runnable_config_bytes(config: Config) -> bytes:

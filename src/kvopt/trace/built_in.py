@@ -16,7 +16,7 @@ from kvopt.trace.block_size import with_block_sizes
 from kvopt.trace.builder import build_trace
 from kvopt.trace.formats.base import Reading, TraceFormat
 from kvopt.trace.formats.names import STANDARD, built_in_name, recognise, trace_format
-from kvopt.trace.input_file import STDIN, InputFile
+from kvopt.trace.input_file import STDIN, STDIN_NAME, InputFile
 from kvopt.trace.trace import Source, Trace
 from kvopt.trace.transform import reblocked
 
@@ -41,7 +41,7 @@ def read_built_in(
     """`names`, if given, stand for the paths in messages."""
     paths = [file for path in paths for file in _files_of(path)]
     _refuse_repeats(paths)
-    names = names or ["standard input" if path == STDIN else path for path in paths]
+    names = names or [STDIN_NAME if path == STDIN else path for path in paths]
     with progress.task("Reading", _total_bytes(paths)) as advance:
         files = [InputFile(path, names[n], n, advance) for n, path in enumerate(paths)]
         format_name = built_in_name(options.format or "")

@@ -1,6 +1,7 @@
 """The reference Optimizer's prefix hash, which makes each key stand for all that came before it.
 
-It is weak on small numbers, so kvopt uses it only where keys are written out or sent to it.
+It is weak on small numbers. Converted traces must have the reference's keys, so it stays; a Trace
+tells blocks apart by all the keys of their prefix, not by the last one alone.
 """
 
 import numpy as np

@@ -38,7 +38,7 @@ def fitted(trace: Trace, config: Config) -> Trace:
     other_query = trace.is_other_query()
     executed = trace.is_read() & ~other_query
     instances, unknown = [], {}
-    read_count = other_count = 0
+    other_count = 0
     for instance, events in zip(trace.instances, trace.events_by_instance(), strict=True):
         if instance.instance_id not in configured:
             unknown[instance.instance_id] = len(events)
@@ -46,7 +46,6 @@ def fitted(trace: Trace, config: Config) -> Trace:
             continue
         size = configured[instance.instance_id].block_size
         reads = events[executed[events]]
-        read_count += len(reads)
         other_count += int(other_query[events].sum())
         if size != instance.block_size:
             if trace.source.one_row_per_request:

@@ -1,9 +1,6 @@
 """Turns files of any format into one standard trace."""
 
-from pathlib import Path
-
 from kvopt.config.trace_options import TraceOptions
-from kvopt.errors import InputError
 from kvopt.files import StrPath, require_writable_file
 from kvopt.trace.built_in import read_built_in
 from kvopt.trace.read import Paths, may_name_plugin, path_list
@@ -15,9 +12,7 @@ def convert(paths: Paths, output: StrPath, options: TraceOptions, *, sort: bool 
     """Returns what was read. Unless `sort`, the inputs are joined end to end."""
     names = path_list(paths)
     if output != STDOUT:
-        require_writable_file(output)
-        if any(Path(name).resolve() == Path(output).resolve() for name in names):
-            raise InputError(f"{output} is also an input; choose another name with -o")
+        require_writable_file(output, names)
     if may_name_plugin(options):
         from kvopt.trace.plugins.running import plugin_output
 

@@ -40,6 +40,13 @@ class Query(msgspec.Struct):
         return min(mask, block_count) if isinstance(mask, int) else sum(mask[:block_count])
 
 
+PLAIN_QUERY = Query()
+
+
+def default_trace_id(instance_id: str, time_ns: int) -> str:
+    return f"trace_{instance_id}_{time_ns}"
+
+
 class Event(msgspec.Struct, gc=False):
     kind: Kind
     instance_id: str

@@ -8,7 +8,7 @@ import numpy as np
 
 from kvopt.arrays import Bools, Bytes, Int32s, Int64s, places_by_value
 from kvopt.config.trace_options import TraceOptions
-from kvopt.trace.event import PREFIX_QUERY, Kind, Query
+from kvopt.trace.event import PREFIX_QUERY, Kind, Query, default_trace_id
 
 _ALL = slice(None)
 
@@ -124,7 +124,7 @@ class Trace:
 
     def trace_id(self, event: int) -> str:
         instance_id = self.instances[self.instance[event]].instance_id
-        return self.trace_ids[event] or f"trace_{instance_id}_{self.timestamp_ns[event]}"
+        return self.trace_ids[event] or default_trace_id(instance_id, self.timestamp_ns[event])
 
     def place(self, event: int) -> str:
         """The event's file and line, for messages."""

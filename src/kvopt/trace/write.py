@@ -9,7 +9,7 @@ import msgspec
 from xopen import xopen
 
 from kvopt.files import OutputFiles, StrPath
-from kvopt.trace.event import Kind, Query
+from kvopt.trace.event import Kind, Query, default_trace_id
 from kvopt.trace.trace import Trace
 from kvopt.trace.unique_times import UniqueTimes
 
@@ -49,7 +49,7 @@ def standard_rows(trace: Trace, *, by_file: bool = False) -> Iterator[dict[str, 
         row = {
             "type": kind.name.lower(),
             "instance_id": instance_ids[event],
-            "trace_id": trace.trace_ids[event] or f"trace_{instance_ids[event]}_{time_ns}",
+            "trace_id": trace.trace_ids[event] or default_trace_id(instance_ids[event], time_ns),
             "timestamp_ns": time_ns,
             "keys": keys_of(event),
         }

@@ -34,10 +34,10 @@ class _Row(msgspec.Struct):
 def _events(reading: Reading) -> Iterator[Event]:
     first_place: dict[str, tuple[str, int]] = {}
     sessions = set()
-    latest_ms: float = 0
+    has_times = False
     for file, line, row in reading.rows(_Row, "hash_ids"):
         time_ms = row.timestamp or 0
-        latest_ms = latest_ms or time_ms
+        has_times = has_times or time_ms > 0
         if time_ms % 1:
             first_place.setdefault(_FRACTIONAL, (file.name, line))
         if row.timestamp is None:
@@ -59,7 +59,7 @@ def _events(reading: Reading) -> Iterator[Event]:
             block_size=row.block_size,
         )
     for doubt, (name, line) in first_place.items():
-        if latest_ms or doubt != _UNTIMED:
+        if has_times or doubt != _UNTIMED:
             warn(f"{name}, line {line}: {doubt}")
 
 

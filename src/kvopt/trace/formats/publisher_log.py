@@ -7,7 +7,16 @@ import msgspec
 
 from kvopt.config.units import INT64_MAX, SECOND_NS
 from kvopt.errors import warn
-from kvopt.trace.event import PREFIX_QUERY, Count, Event, Int64, Kind, Query, TokenCount
+from kvopt.trace.event import (
+    PLAIN_QUERY,
+    PREFIX_QUERY,
+    Count,
+    Event,
+    Int64,
+    Kind,
+    Query,
+    TokenCount,
+)
 from kvopt.trace.formats.base import MILLISECOND_NS, Reading, TraceFormat
 from kvopt.trace.formats.publisher_pairing import WaitingReads
 from kvopt.trace.ids import NO_IDS, Ids
@@ -15,7 +24,6 @@ from kvopt.trace.input_file import InputFile
 from kvopt.trace.unique_times import UniqueTimes
 
 _UNFINISHED_WRITE_NS = 100 * MILLISECOND_NS
-_PLAIN_QUERY = Query()
 
 
 class _Row(msgspec.Struct):
@@ -105,7 +113,7 @@ class _Log:
             event.keys = event.keys[:full_blocks]
             if isinstance(event.query.block_mask, list):
                 event.query.block_mask = event.query.block_mask[: len(event.keys)]
-            if event.query == _PLAIN_QUERY:
+            if event.query == PLAIN_QUERY:
                 event.query = None
         return event
 

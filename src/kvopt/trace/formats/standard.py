@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 import msgspec
 
-from kvopt.trace.event import PREFIX_QUERY, Count, Event, Int64, Kind, Query, TokenCount
+from kvopt.trace.event import (
+    PLAIN_QUERY,
+    PREFIX_QUERY,
+    Count,
+    Event,
+    Int64,
+    Kind,
+    Query,
+    TokenCount,
+)
 from kvopt.trace.formats.base import Reading, TraceFormat
 from kvopt.trace.ids import Ids
 
@@ -30,7 +39,7 @@ class _Get(_Row, tag="get", kw_only=True):
 
     def query(self) -> Query | None:
         query = Query(self.query_type, self.block_mask, self.sw_size, self.location_spec_names)
-        return None if query == _PLAIN_QUERY else query
+        return None if query == PLAIN_QUERY else query
 
 
 class _Request(_Get, tag="request", kw_only=True):
@@ -39,7 +48,6 @@ class _Request(_Get, tag="request", kw_only=True):
 
 _ANY_ROW: Any = _Get | _Write | _Request
 _KINDS: dict[type, Kind] = {_Get: Kind.GET, _Write: Kind.WRITE, _Request: Kind.REQUEST}
-_PLAIN_QUERY = Query()
 
 
 def _events(reading: Reading) -> Iterator[Event]:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from kvopt.config.trace_options import DEFAULT_INSTANCE_ID
-from kvopt.trace.event import Query
+from kvopt.trace.event import Query, default_trace_id
 from kvopt.trace.formats.base import USUAL_BLOCK_TOKENS
 from kvopt.trace.unique_times import UniqueTimes
 
@@ -60,7 +60,7 @@ class BaseConverter:
         return {
             "type": "write",
             "instance_id": instance_id,
-            "trace_id": f"trace_{instance_id}_{time_ns}",
+            "trace_id": default_trace_id(instance_id, time_ns),
             "timestamp_ns": time_ns,
             "keys": keys,
         }
