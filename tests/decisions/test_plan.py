@@ -286,3 +286,8 @@ def test_a_short_search_never_loses_to_buying_nothing(cli):
     save_hardware(tier("dram", 1, 8))
     found = cli("plan", save_cycle(), *FLAGS, "--write-delay", "1h", "--max-replays", 1, "--json")
     assert (found.json["storage_cost"], found.json["saving"]) == (0, 0)
+
+
+def test_a_vanishing_min_gb_is_refused(cli):
+    save_hardware(tier("ssd", 1, 4, least=1e-308, drive_writes_per_day=1))
+    assert "tiers[0]: min_gb 1e-308" in cli("plan", save_cycle(), *FLAGS).error

@@ -30,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, add_goal = group.add_argument, group.add_mutually_exclusive_group().add_argument
     add("--hardware", metavar="FILE", required=True, help="the tiers on offer, and their prices")
     add_goal("--target-hit-rate", metavar="RATE", help="the cheapest storage for it, as in 0.3")
-    add_goal("--budget", type=float, metavar="COST", help="the best rate for this monthly storage")
-    add("--max-replays", type=int, metavar="N", help="for the search (default: by trace length)")
+    add_goal("--budget", type=float, metavar="COST", help="the best rate for this storage a month")
+    add("--max-replays", type=int, metavar="N", help="layouts to try (default: by trace length)")
     text = "the config for `kvopt run` (default: %(default)s)"
     add("-o", "--output", metavar="FILE", default="planned_config.json", help=text)
     source.add_warmup_argument(parser)

@@ -31,6 +31,8 @@ class TierOffer(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.min_gb > self.max_gb:
             raise ValueError(f"min_gb {self.min_gb:g} is above max_gb {self.max_gb:g}; lower it")
+        if 0 < self.min_gb < 1 / MAX_GB:
+            raise ValueError(f"min_gb {self.min_gb:g} is about a byte or less; write 0")
         if self.name == UNTIERED_NAME:
             raise ValueError(f'the name "{UNTIERED_NAME}" is reserved; choose another')
 

@@ -10,7 +10,7 @@ from kvopt.report.charts.drawing import HIT_RATE, Axis, Chart, bar_spec
 from kvopt.report.page.headline import capacity_text
 from kvopt.report.text import percent
 
-_ROOM_FOR_LABELS = 1.3
+_ROOM_FOR_LABELS = 1.5  # on a phone too
 _SHORT_CAUSES = {
     "no_key": "no full block",
     "withheld": "withheld",

@@ -69,8 +69,8 @@ def _workload(report: Report, commands: Commands) -> Section:
         ("Duration", format_duration(load.seconds * SECOND_NS)),
         ("Requests a second", _per_second(load.requests, load.seconds)),
         ("Tokens a second", _per_second(load.input_tokens, load.seconds)),
-        ("Prompt: median, P90", f"{median:,}, {p90:,}"),
-        ("Prompt: P99, longest", f"{p99:,}, {longest:,}"),
+        ("Prompt: median / P90", f"{median:,} / {p90:,}"),
+        ("Prompt: P99 / longest", f"{p99:,} / {longest:,}"),
         ("Working set", format_capacity(load.working_set_blocks, load.working_set_bytes)),
     ]
     figures = [
