@@ -230,7 +230,7 @@ def test_a_config_as_the_source(cli):
     group = builders.group(4, builders.instance(gpu_bytes_per_token=2**27))
     config = builders.save_config(builders.config(group, trace_file_path=save_cycle()))
     command = ("plan", "-c", config, "--hardware", "hardware.json", "--max-workers", 1)
-    assert "in GPU memory is not used" in cli(*command).err
+    assert "larger in GPU memory" in cli(*command).error
     assert "is also an input" in cli(*command, "-o", "log.jsonl").error
 
 

@@ -11,7 +11,7 @@ from kvopt.config.replay import Config, GroupConfig, InstanceConfig, Routing, Tr
 from kvopt.config.tiers import Storage
 from kvopt.config.trace_options import TraceOptions
 from kvopt.config.units import GB, SECOND_NS, parse_duration_ns, parse_size
-from kvopt.errors import InputError, warn
+from kvopt.errors import InputError
 
 DEFAULT_POLICY = "prefix_lru"
 
@@ -108,9 +108,9 @@ def settings_of(config: Config) -> CacheSettings:
             "in place of -c, give the TRACE and --bytes-per-token"
         )
     if any(instance.gpu_bytes_per_token for instance in config.instances):
-        warn(
-            "the config's larger size of a token in GPU memory is not used; to count the copies "
-            "of tensor parallelism, give the TRACE with --model and --tp"
+        raise InputError(
+            "the config's tokens are larger in GPU memory, and this command takes one size; "
+            "in place of -c, give the TRACE with --model and --tp"
         )
     replay = config.trace_replay
     return CacheSettings(
