@@ -97,5 +97,5 @@ def test_leaving_a_gpu_policy_does_not_add_room(cli):
 def test_never_writes_over_the_configs_trace(cli):
     save_trace(cycle(6, 60))
     path = save_config(config(group([3, 4])))
-    assert "would is also an input" in cli("tune", "-c", path, "-o", "trace.jsonl").error
+    assert "is also an input" in cli("tune", "-c", path, "-o", "trace.jsonl").error
     assert cli("tune", "-c", path, "-o", "-").status == 2
