@@ -1,7 +1,8 @@
 """The recency order over raw 64-bit keys, fed one request at a time.
 
-A key's slot is its place in a hash table. When the table fills it is rebuilt from the live keys
-alone, so memory follows those.
+A new key takes the next slot, so a request's next key is nearly always in the next slot, and the
+hash table is asked only when it is not. When the slots run out, the dead keys are dropped, so
+memory follows the live ones.
 """
 
 import cython
@@ -9,13 +10,13 @@ import numpy as np
 from cython.cimports.kvopt.litehit.keyed import prefetch
 
 from kvopt.arrays import Int64s, grown
-from kvopt.litehit.recency import FORGOTTEN, Recency
+from kvopt.litehit.recency import Recency
 
 MAX_LIVE_KEYS = 2**29
 
 _MULTIPLIER = 0x9E3779B97F4A7C15
-_MIN_SLOTS = 64
-_LOOKAHEAD = 16
+_MIN_TABLE_SIZE = 64
+_LOOKAHEAD = 32
 
 
 class KeyedRecency:
@@ -25,59 +26,68 @@ class KeyedRecency:
         self.recency = Recency(ttl_ns, max_blocks)
         self._keys = np.zeros(0, np.int64)
         self._used_slots = 0
+        self._table = np.zeros(0, np.uint32)
         self._slots = np.zeros(0, np.int32)
 
     @property
     def memory_bytes(self) -> int:
-        return 14 * len(self._keys)  # a key, a stamp, and the bits and counts of its spare stamps
+        # A slot has a key, a stamp, and the bits and counts of its spare stamps.
+        return 14 * self._used_slots + 4 * len(self._table)
 
     def visit(self, keys: Int64s, time_ns: int) -> Int64s:
         """Returns the request's hit curve, as rows of (first threshold, length), and touches it."""
         count = len(keys)
-        if 4 * (self._used_slots + count) > 3 * len(self._keys):
+        if self._used_slots + count > len(self._keys):
             self._rebuild(count)
         if count > len(self._slots):  # assigning a view to itself would wrap it, and leak
             self._slots = grown(self._slots, count)
-        forgotten = FORGOTTEN
-        for position in range(min(count, _LOOKAHEAD)):
-            self._prefetch(keys[position])
+        slot = ahead = 0
         for position in range(count):
-            if position + _LOOKAHEAD < count:
-                self._prefetch(keys[position + _LOOKAHEAD])
-            self._slots[position] = self._claim(keys[position], forgotten)
+            if slot >= self._used_slots or self._keys[slot] != keys[position]:
+                ahead = max(ahead, position)
+                while ahead < min(count, position + _LOOKAHEAD):
+                    self._prefetch(keys[ahead])
+                    ahead += 1
+                slot = self._claim(keys[position])
+            self._slots[position] = slot
+            slot += 1
         self.recency.visit(self._slots, count, time_ns)
         return self.recency.take_runs()
 
-    def _home(self, key: int) -> int:
-        mixed = key * _MULTIPLIER
-        return ((mixed ^ (mixed >> 32)) * _MULTIPLIER >> 32) & (len(self._keys) - 1)
-
     def _prefetch(self, key: int) -> None:
         """A large table misses the CPU's caches at every key. This overlaps the waits."""
-        slot = self._home(key)
-        prefetch(cython.address(self._keys[slot]))
-        prefetch(cython.address(self.recency.stamps[slot]))
+        prefetch(cython.address(self._table[_hashed(key) & (len(self._table) - 1)]))
 
-    def _claim(self, key: int, stamp: int) -> int:
-        """The key's slot. If it has none yet it gets one, with this stamp."""
-        mask = len(self._keys) - 1
-        slot = self._home(key)
-        while self.recency.stamps[slot]:
-            if self._keys[slot] == key:
+    def _claim(self, key: int) -> int:
+        """The key's slot. If it has none yet it gets the next."""
+        mask = len(self._table) - 1
+        hashed = _hashed(key)
+        place, tag = hashed & mask, hashed & ~mask
+        while self._table[place]:
+            slot = (self._table[place] ^ tag) - 1
+            if slot < mask and self._keys[slot] == key:
                 return slot
-            slot = (slot + 1) & mask
-        self._keys[slot] = key
-        self.recency.stamps[slot] = stamp
+            place = (place + 1) & mask
+        self._keys[self._used_slots] = key
         self._used_slots += 1
-        return slot
+        self._table[place] = tag | self._used_slots
+        return self._used_slots - 1
 
     def _rebuild(self, more: int) -> None:
-        keys, stamps = self._keys, self.recency.stamps
-        size = _MIN_SLOTS
+        keys, stamps, count = self._keys, self.recency.stamps, self._used_slots
+        size = _MIN_TABLE_SIZE
         while size < 2 * (self.recency.live_count + more):
             size *= 2
-        self._keys, self.recency.stamps = np.zeros(size, np.int64), np.zeros(size, np.uint32)
+        self._table = np.zeros(size, np.uint32)
+        self._keys = np.zeros(size // 4 * 3, np.int64)
+        self.recency.stamps = np.zeros(size // 4 * 3, np.uint32)
         self._used_slots = 0
-        for slot in range(len(keys)):
+        for slot in range(count):
+            self._prefetch(keys[min(slot + _LOOKAHEAD, count - 1)])
             if self.recency.is_live(stamps[slot]):
-                self._claim(keys[slot], stamps[slot])
+                self.recency.stamps[self._claim(keys[slot])] = stamps[slot]
+
+
+def _hashed(key: int) -> int:
+    mixed = key * _MULTIPLIER
+    return (mixed ^ (mixed >> 32)) * _MULTIPLIER >> 32

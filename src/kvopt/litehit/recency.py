@@ -14,8 +14,7 @@ import numpy as np
 
 from kvopt.arrays import Int32s, Int64s, grown
 
-FORGOTTEN = 1  # a stamp that is never live; 0 is "never stamped"
-_FIRST_STAMP = 2
+_FIRST_STAMP = 2  # 0 is "never stamped", and 1 "forgotten"
 _MAX_STAMPS = 2**32 - 1
 _SPARE_STAMPS_PER_SLOT = 8  # renumbering visits every slot, so it must be rare
 
