@@ -1,11 +1,11 @@
 """Runs the benchmark suites: every module here named `bench_<suite>`, or the suites given."""
 
 import argparse
-import importlib
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, run_suite
 
 
 def main() -> int:
@@ -17,11 +17,11 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.suites) - set(suites):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    bench = Bench(args.folder, args.repeats)
-    for suite in args.suites or suites:
-        print(f"\n{suite}", flush=True)
-        importlib.import_module(f"benchmarks.bench_{suite}").run(bench)
-    return 1 if bench.missed else 0
+    # A process for each suite, since a child's peak memory includes its parent's at the fork.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        benches = [(Bench(args.folder, args.repeats), suite) for suite in args.suites or suites]
+        missed = [pool.submit(run_suite, *each).result() for each in benches]
+    return 1 if any(missed) else 0
 
 
 if __name__ == "__main__":

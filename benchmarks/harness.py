@@ -1,5 +1,6 @@
 """Times whole processes in yardsticks: the time that `json.loads` takes over the workload."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -105,3 +106,11 @@ class Bench:
         if not met:
             self.missed.append(name)
         print(f"  {name:<44}{text} {'ok' if met else 'MISSED'}", flush=True)
+
+
+def run_suite(bench: Bench, suite: str) -> list[str]:
+    """Returns the targets that it missed."""
+    print(f"\n{suite}", flush=True)
+    importlib.import_module(f"benchmarks.bench_{suite}").run(bench)
+    sys.stdout.flush()
+    return bench.missed

@@ -3,8 +3,10 @@
 The sample has batch / sample_rate copies, so a lower rate is closer to LRU. The seed is fixed.
 """
 
+import cython
 import msgspec
 import numpy as np
+from cython.cimports.kvopt.policies.random_lru import prefetch
 
 from kvopt.arrays import Int64s, grown
 from kvopt.errors import InputError
@@ -31,28 +33,25 @@ class RandomLru(TierPolicy):
         self._sample_size = setup.params.sample_size(setup.batch_size)
         self._random = _SEED
         self._size = 0
-        self._blocks = np.zeros(0, np.int32)
-        self._stamps = np.zeros(0, np.uint32)
+        self._copies = np.zeros(0, np.uint64)
         self._slots = np.zeros(0, np.int32)
         self._candidates = Candidates()
 
     def reserve(self, block_keys: Int64s) -> None:
-        self._blocks = grown(self._blocks, len(block_keys))
-        self._stamps = grown(self._stamps, len(block_keys))
+        self._copies = grown(self._copies, len(block_keys))
         self._slots = grown(self._slots, len(block_keys))
 
     def add(self, blocks: BlockList) -> None:
         stamp = self._candidates.stamp(self.request.time_ns)
         for position in range(blocks.size):
-            self._blocks[self._size] = blocks.ids[position]
-            self._stamps[self._size] = stamp
+            self._copies[self._size] = stamp << 32 | blocks.ids[position]
             self._size += 1
             self._slots[blocks.ids[position]] = self._size
 
     def touch(self, blocks: BlockList) -> None:
         stamp = self._candidates.stamp(self.request.time_ns)
         for position in range(blocks.size):
-            self._stamps[self._slots[blocks.ids[position]] - 1] = stamp
+            self._copies[self._slots[blocks.ids[position]] - 1] = stamp << 32 | blocks.ids[position]
 
     def remove(self, blocks: BlockList) -> None:
         for position in range(blocks.size):
@@ -61,24 +60,23 @@ class RandomLru(TierPolicy):
     def evict(self, count: int, victims: BlockList) -> None:
         if self._size == 0:
             return
-        self._draw_slots()
+        self._draw()
         count = min(count, self._candidates.size)
         self._candidates.select_oldest(count)
-        # Slots shift as copies go, so they are all turned into blocks first.
         victims.reserve(count)
-        ids, start = victims.ids, victims.size
+        ids = victims.ids
         for position in range(count):
-            ids[start + position] = self._blocks[self._candidates.item(position)]
-        for position in range(start, start + count):
-            block = ids[position]
+            prefetch(cython.address(self._slots[self._candidates.item(position)]))
+        for position in range(count):
+            block = self._candidates.item(position)
             if self._slots[block]:  # a copy can be drawn twice
                 self._forget(block)
                 ids[victims.size] = block
                 victims.size += 1
 
-    def _draw_slots(self) -> None:
+    def _draw(self) -> None:
         self._candidates.resize(min(self._sample_size, self._size))
-        entries, stamps = self._candidates.entries, self._stamps
+        entries, copies = self._candidates.entries, self._copies
         random, size = self._random, self._size
         all_ones = 0xFFFFFFFFFFFFFFFF
         reciprocal = all_ones // size
@@ -89,17 +87,17 @@ class RandomLru(TierPolicy):
             # `random % size` by a multiplication, which is twice as fast as a division.
             slot = random - (reciprocal * random >> 64) * size
             slot -= size if slot >= size else 0
-            stamp = stamps[slot]
-            entries[position] = stamp << 32 | slot
+            entries[position] = slot
+            prefetch(cython.address(copies[slot]))
         self._random = random
+        for position in range(self._candidates.size):
+            entries[position] = copies[entries[position]]
 
     def _forget(self, block: int) -> None:
         slot = self._slots[block] - 1
         self._size -= 1
-        last = self._blocks[self._size]
-        self._blocks[slot] = last
-        self._stamps[slot] = self._stamps[self._size]
-        self._slots[last] = slot + 1
+        last = self._copies[slot] = self._copies[self._size]
+        self._slots[last & 0x7FFFFFFF] = slot + 1
         self._slots[block] = 0
 
 
