@@ -66,7 +66,7 @@ class KeyedRecency:
         while self._table[place]:
             slot = (self._table[place] ^ tag) - 1
             if slot < mask and self._keys[slot] == key:
-                return slot
+                return int(slot)
             place = (place + 1) & mask
         self._keys[self._used_slots] = key
         self._used_slots += 1
