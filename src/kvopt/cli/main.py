@@ -36,8 +36,6 @@ def reference_main() -> NoReturn:
 def _run_as_program(argv: Sequence[str]) -> NoReturn:
     # kvopt does no linear algebra, and starting BLAS threads slows the import of numpy.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Clearing huge pages for arrays that stay mostly untouched costs more than they save.
-    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     # Imports make many objects and no garbage, so the default pace only wastes time on them.
     gc.set_threshold(100_000)
     # Being terminated unwinds like Ctrl-C, so that no temporary file stays behind.
