@@ -7,7 +7,6 @@ from kvopt.policies.candidates cimport Candidates
 
 cdef extern from *:
     ctypedef unsigned long long uint128_t "unsigned __int128"
-    void prefetch "__builtin_prefetch"(const void *address) noexcept
 
 
 cdef class RandomLru(TierPolicy):
@@ -33,7 +32,7 @@ cdef class RandomLru(TierPolicy):
 
     @cython.locals(position=Py_ssize_t, random=uint64_t, size=uint64_t, slot=uint64_t,
                    all_ones=uint64_t, reciprocal=uint128_t,
-                   entries=uint64_t[::1], copies=uint64_t[::1])
+                   entries=uint64_t[::1])
     cdef _draw(self)
 
     @cython.locals(slot=Py_ssize_t, last=uint64_t)

@@ -6,7 +6,7 @@ The sample has batch / sample_rate copies, so a lower rate is closer to LRU. The
 import cython
 import msgspec
 import numpy as np
-from cython.cimports.kvopt.policies.random_lru import prefetch
+from cython.cimports.kvopt.policies.candidates import prefetch
 
 from kvopt.arrays import Int64s, grown
 from kvopt.errors import InputError
@@ -76,7 +76,7 @@ class RandomLru(TierPolicy):
 
     def _draw(self) -> None:
         self._candidates.resize(min(self._sample_size, self._size))
-        entries, copies = self._candidates.entries, self._copies
+        entries = self._candidates.entries
         random, size = self._random, self._size
         all_ones = 0xFFFFFFFFFFFFFFFF
         reciprocal = all_ones // size
@@ -88,10 +88,8 @@ class RandomLru(TierPolicy):
             slot = random - (reciprocal * random >> 64) * size
             slot -= size if slot >= size else 0
             entries[position] = slot
-            prefetch(cython.address(copies[slot]))
         self._random = random
-        for position in range(self._candidates.size):
-            entries[position] = copies[entries[position]]
+        self._candidates.look_up_in(self._copies)
 
     def _forget(self, block: int) -> None:
         slot = self._slots[block] - 1
