@@ -173,3 +173,23 @@ def test_ctrl_c_stops_a_run_and_leaves_no_file(cli):
         assert process.communicate(timeout=30)[1] == "kvopt: interrupted\n"
     assert process.returncode == 130
     assert not Path("out").exists()
+
+
+def test_running_out_of_block_ids_is_an_error(cli, monkeypatch):
+    monkeypatch.setattr("kvopt.trace.prefix_index.MAX_BLOCKS", 2)
+    assert "more than 2 distinct blocks" in cli("run", save_trace(TWICE)).error
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_running_out_of_memory_is_an_error(tmp_path):
+    row = json.dumps(request(timestamp_ns=1, input_len=10**6) | {"keys": "@"})
+    with (tmp_path / "trace.jsonl").open("w") as file:
+        for first in range(40):
+            print(row.replace('"@"', f"[{first}{',0' * 999_999}]"), file=file)
+    command = 'ulimit -v 600000; exec "$0" -m kvopt run trace.jsonl'
+    done = subprocess.run(
+        ["bash", "-c", command, sys.executable], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("kvopt: error: out of memory")

@@ -154,7 +154,7 @@ def _size_text(curve: CapacityCurve, capacity: str) -> str:
 
 
 def _writes_at_once(trace: Trace, cache: CacheSettings) -> bool:
-    return make_schedule(trace, as_config(trace, cache)).writes_are_immediate()
+    return make_schedule(trace, as_config(trace, cache)).writes_are_immediate
 
 
 def _run_all(

@@ -37,7 +37,7 @@ def capacity_curve(
     ttl_ns = parse_duration_ns(ttl or "0")
     schedule = make_schedule(trace, config)
     reads = schedule.event[schedule.reads()]
-    if not schedule.writes_are_immediate():
+    if not schedule.writes_are_immediate:
         warn(
             "the curve assumes immediate writes: each read stores its own blocks at once. This "
             "trace has separate or delayed writes, so a replay can give other figures"

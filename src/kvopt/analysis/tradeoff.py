@@ -207,7 +207,7 @@ def _equals_one_pass(trace: Trace, config: Config) -> bool:
         and config.eviction_params.eviction_mode == INSTANCE_PRECISE
         and not config.trace_replay.partial_blocks
         and not any(query.block_mask for query in trace.queries.values())
-        and make_schedule(trace, config).writes_are_immediate()
+        and make_schedule(trace, config).writes_are_immediate
     )
 
 

@@ -16,12 +16,11 @@ class NextReads:
 
     def __init__(self, schedule: Schedule, instance: int) -> None:
         trace = schedule.trace
-        is_own = schedule.instance == instance
+        steps = schedule.steps_of(instance)
         block_count = 0
-        if is_own.any():
-            own = trace.instances[trace.instance[schedule.event[is_own.argmax()]]]
-            block_count = len(own.block_keys)
-        reads = np.flatnonzero(is_own & ~schedule.is_write)
+        if len(steps):
+            block_count = len(trace.instances[trace.instance[schedule.event[steps[0]]]].block_keys)
+        reads = steps[~schedule.is_write[steps]]
         self.never = len(reads)
         self.of_block = np.full(block_count, self.never, np.int32)
         self._log = BlockList()

@@ -83,7 +83,7 @@ def _create(setup: PolicySetup) -> TierPolicy:
         )
     if setup.limit_bytes is None:
         return TierPolicy(setup)
-    if not setup.schedule.writes_are_immediate():
+    if not setup.schedule.writes_are_immediate:
         _warn_of_estimate("writes that do not directly follow their reads")
     return Optimal(setup, setup.schedule)
 

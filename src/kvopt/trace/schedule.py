@@ -1,6 +1,7 @@
 """The order in which a trace's reads and writes are carried out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,9 +36,20 @@ class Schedule:
             )
         return np.flatnonzero(~self.is_write)
 
+    def steps_of(self, instance: int) -> Int64s:
+        steps, instances = self._by_instance
+        start, stop = np.searchsorted(instances, np.array([instance, instance + 1], np.int32))
+        return steps[start:stop]
+
+    @cached_property
+    def _by_instance(self) -> tuple[Int64s, Int32s]:
+        steps = np.argsort(self.instance, kind="stable")
+        return steps, self.instance[steps]
+
+    @cached_property
     def writes_are_immediate(self) -> bool:
         """Whether each read's own blocks, and no others, are written before its instance's next."""
-        steps = np.argsort(self.instance, kind="stable")
+        steps, _ = self._by_instance
         steps = steps[self.block_count[steps] > 0]
         reads, writes = steps[::2], steps[1::2]
         if (
