@@ -52,16 +52,14 @@ class Pool(Generic[_Shared]):
             return
         futures = (self._submit(function, item) for item in items)
         ahead = deque(itertools.islice(futures, _TASKS_AHEAD_PER_WORKER * self.size))
-        try:
-            while ahead:
-                result, notes = ahead.popleft().result()
-                ahead.extend(itertools.islice(futures, 1))
-                for note in notes:
-                    warn(note)
-                yield result
-        finally:
-            for future in ahead:
-                future.cancel()
+        # Tasks left ahead are dropped, not cancelled: Python 3.11's executor prints a traceback
+        # for a cancelled task when its workers are killed, and Dask forgets dropped ones.
+        while ahead:
+            result, notes = ahead.popleft().result()
+            ahead.extend(itertools.islice(futures, 1))
+            for note in notes:
+                warn(note)
+            yield result
 
 
 @contextmanager
