@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from statistics import median
 
 from benchmarks.harness import KVOPT, Bench
 
@@ -9,13 +10,16 @@ _CACHE = ("--capacity", "1024000blocks", "--json")
 
 
 def run(bench: Bench) -> None:
-    standard = bench.measure(KVOPT, "run", bench.workload(), *_CACHE)
     for name in ("mooncake", "qwen_bailian"):
         path = _rewritten(bench, name)
-        direct = bench.measure(KVOPT, "run", path, *_CACHE)
-        ratio = direct.yardsticks / standard.yardsticks
+        # In turns, so that both forms meet the same load on the machine. The runs are short.
+        pairs = [
+            [bench.run_once(KVOPT, "run", trace, *_CACHE) for trace in (bench.workload(), path)]
+            for _ in range(3 * bench.repeats)
+        ]
+        ratio = median(direct.seconds / standard.seconds for standard, direct in pairs)
         bench.report(f"run {name}", ratio, "x the standard form", at_most=1.25)
-        hits = {json.loads(result.stdout)["hit_tokens"] for result in (standard, direct)}
+        hits = {json.loads(result.stdout)["hit_tokens"] for result in pairs[0]}
         bench.check(f"  {name} gives the same hits", len(hits) == 1)
         converted = bench.measure(KVOPT, "convert", path, "-o", "converted.jsonl")
         bench.report(f"convert {name}", converted.yardsticks, "yardsticks", at_most=2)
