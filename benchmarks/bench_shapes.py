@@ -1,4 +1,4 @@
-"""Awkward traces, each at half and at full size. Linear time at most doubles with the keys."""
+"""Awkward traces, each at a quarter and at full size. Time should grow no faster than the keys."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -46,14 +46,14 @@ def run(bench: Bench) -> None:
     for name, (shape, size, capacity) in SHAPES.items():
         print(f"  {name}")
         keys, seconds = [], []
-        for share in (2, 1):
+        for share in (4, 1):
             key_count, instances = _write_trace(bench, shape(size // share))
             # sglang cannot share its pool.
             policies = [p for p in POLICIES if p != "sglang" or len(instances) == 1]
             keys.append(key_count)
             seconds.append([_seconds(bench, p, instances, capacity // share) for p in policies])
-        for policy, half, full in zip(policies, *seconds, strict=True):
-            growth = full / half / (keys[1] / keys[0])
+        for policy, quarter, full in zip(policies, *seconds, strict=True):
+            growth = full / quarter / (keys[1] / keys[0])
             bench.report(f"  {policy}, {full:.1f} s", growth, "of linear", at_most=NOISE)
     (bench.folder / "shape.jsonl").unlink()
 
@@ -80,4 +80,6 @@ def _seconds(bench: Bench, policy: str, instances: set[str], capacity_blocks: in
         "instance_groups": [{"quota_capacity": capacity_blocks, "instances": members}],
     }
     (bench.folder / "shape.json").write_text(json.dumps(config))
-    return bench.run_once(KVOPT, "run", "-c", "shape.json").seconds
+    command = (KVOPT, "run", "-c", "shape.json")
+    # The fastest run, since load on the machine only ever adds time.
+    return min(bench.run_once(*command).seconds for _ in range(min(3, bench.repeats)))
