@@ -7,7 +7,7 @@ import sys
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Pool(Generic[_Shared]):
 
     def map(
         self, function: Callable[[_Shared, _Item], _Result], items: Iterable[_Item]
-    ) -> Generator[_Result, None, None]:
+    ) -> Iterator[_Result]:
         """Yields `function(shared, item)` in order. It runs only a little ahead of its reader."""
         if self._submit is None:
             yield from (function(self._shared, item) for item in items)

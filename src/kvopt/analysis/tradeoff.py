@@ -1,8 +1,7 @@
 """Replays a trace at many capacities, for one policy or several."""
 
 import math
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -108,14 +107,13 @@ def tradeoff(
             grid = _grid(config, top, points, min_capacity_ratio, with_zero=tier is not None)
             tasks = [_Task(with_blocks(config, size, tier), tier, bool(on_rows)) for size in grid]
             found, warnings = {}, {}
-            with closing(_outcomes(trace, tasks, pool)) as outcomes:
-                for size, outcome in zip(grid, outcomes, strict=True):
-                    found[size], warnings[size] = outcome.totals, outcome.warnings
-                    if on_rows:
-                        on_rows(policy, size, outcome.rows)
-                    step(1)
-                    if _is_enough(outcome.totals, top.totals, kind):
-                        break
+            for size, outcome in zip(grid, _outcomes(trace, tasks, pool), strict=True):
+                found[size], warnings[size] = outcome.totals, outcome.warnings
+                if on_rows:
+                    on_rows(policy, size, outcome.rows)
+                step(1)
+                if _is_enough(outcome.totals, top.totals, kind):
+                    break
             step(points - len(found))
             _pass_on_warnings(policy, warnings)
             sweeps.append(Sweep(policy, found, top.totals, quota_block_bytes(config, tier), tier))
@@ -185,9 +183,7 @@ def _pass_on_warnings(policy: str, by_blocks: Mapping[int, Sequence[str]]) -> No
         warn(message)
 
 
-def _outcomes(
-    trace: Trace, tasks: list[_Task], pool: Pool[Trace]
-) -> Generator[_Replayed, None, None]:
+def _outcomes(trace: Trace, tasks: list[_Task], pool: Pool[Trace]) -> Iterator[_Replayed]:
     config = tasks[0].config
     if tasks[0].keep_rows or not _equals_one_pass(trace, config):
         yield from pool.map(_replay, tasks)
